@@ -1,0 +1,126 @@
+"""The contract between a cache and its eviction policy: the cache does all accounting, and a policy only chooses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from kvsim_policies.run import Run
+from kvsim_policies.support.future import Future
+
+
+class PolicyError(RuntimeError):
+    """A policy broke the contract."""
+
+
+class ModelShape(Protocol):
+    """What a policy may know of the model."""
+
+    @property
+    def hidden_size(self) -> int: ...
+    @property
+    def attention_layers(self) -> int: ...
+    @property
+    def mamba_layers(self) -> int: ...
+    @property
+    def mlp_layers(self) -> int: ...
+    @property
+    def mamba_state_size(self) -> int: ...
+    def prefill_flops(self, tokens: int) -> int: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """What stays fixed through a simulation."""
+
+    capacity_blocks: int
+    block_size: int
+    seed: int
+    model: ModelShape
+
+
+class Evictor(Protocol):
+    """The cache, as `Policy.reclaim` sees it."""
+
+    @property
+    def now_s(self) -> float:
+        """The simulated time."""
+
+    @property
+    def candidates(self) -> Sequence[Run]:
+        """The runs that may be evicted, the lowest rank first and the rest unordered. `evict` changes this list."""
+
+    def evict(self, run: Run, lo: int, hi: int) -> None:
+        """Frees a candidate's blocks from `lo` up to `hi`. Under `leaves_only`, `hi` must be `run.hi`."""
+
+
+class Policy:
+    """Chooses which idle blocks leave the cache. Override what you need: most policies need `rank` alone.
+
+    Each cache of each simulation gets its own copy. Constructor arguments become options: `my.py:Mine:weight=2`.
+    """
+
+    context: Context
+    """Set before `start` is called."""
+
+    leaves_only: bool = True
+    """Only the ends of cached prefixes are candidates. If False every idle run is, and a hit ends at the first hole."""
+
+    batches: bool | None = None
+    """Freeing a then b blocks equals freeing a + b, whatever the time, so decode steps may evict in one go.
+
+    None means yes, unless `reclaim` or `on_evict` is overridden.
+    """
+
+    caches: bool = True
+    """False turns prefix caching off."""
+
+    def start(self) -> None:
+        """Called once, before the first request."""
+
+    def rank(self, run: Run) -> float:
+        """Called when a run goes idle. The lowest rank is evicted first, tail first; ties go by LRU."""
+        return 0.0
+
+    def cut(self, run: Run) -> int:
+        """A position inside a run that is going idle, to rank its two sides apart. The head is offered again."""
+        return run.lo
+
+    def keep(self, run: Run) -> bool:
+        """False frees a run as soon as it goes idle."""
+        return True
+
+    def reclaim(self, pool: Evictor, blocks: int) -> None:
+        """Frees exactly `blocks` blocks through `pool.evict`. Override it where ranks change while runs sit idle."""
+        while blocks:
+            blocks -= evict_tail(pool, pool.candidates[0], blocks)
+
+    def on_store(self, run: Run) -> None:
+        """New blocks were cached. They are pinned until their request ends."""
+
+    def on_hit(self, run: Run) -> None:
+        """A request reuses the run."""
+
+    def on_split(self, head: Run, tail: Run) -> None:
+        """A run was split. The old object is the tail; the head is new."""
+
+    def on_evict(self, run: Run, lo: int, hi: int) -> None:
+        """The run's blocks from `lo` up to `hi` are about to be freed."""
+
+
+class OfflinePolicy(Policy):
+    """A policy that is told the requests to come: a yardstick, which no engine could run."""
+
+    future: Future
+
+
+def evict_tail(pool: Evictor, run: Run, most: int) -> int:
+    """Frees up to `most` blocks from the end of a run, and returns how many."""
+    blocks = min(most, run.hi - run.lo)
+    pool.evict(run, run.hi - blocks, run.hi)
+    return blocks
+
+
+def hook(policy: Policy, name: str) -> Callable[..., Any] | None:
+    """A policy's method, or None where it keeps the default, so that a cache need not call it."""
+    method = getattr(policy, name)
+    return None if getattr(method, "__func__", None) is getattr(Policy, name) else method

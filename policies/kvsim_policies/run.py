@@ -1,0 +1,69 @@
+"""The Run: what a policy sees of the cache. Compiled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kvsim_traces.blocks import Lane
+
+
+class Run:
+    """Consecutive cached blocks of one prefix that share one history. A policy reads all and writes only `data`."""
+
+    def __init__(self, lane: Lane, lo: int, hi: int, born: int) -> None:
+        self.lane = lane  # with a position, names a block; usable as a dict key
+        self.lo = lo  # the first block's position in its sequence, from 0
+        self.hi = hi  # one past the last block's
+        self.born = born  # a counter's value when the blocks were stored
+        self.tick = born  # the same counter's when they last went idle
+        self.hits = 0  # requests that have reused them
+        self.step = 0  # the engine step that last stored or reused them
+        self.time_ns = 0  # the simulated time at which they last went idle
+        self.request = 0  # the request that last released them
+        self.deepest = hi  # the most blocks that a sequence through them has had
+        self.refs = 0  # sequences that pin them now
+        self.key = 0.0  # what `rank` returned
+        self.data: Any = None  # the policy's own; the two halves of a split run share it
+
+        # The cache's bookkeeping.
+        self.slot = -1  # place in the heap of candidates
+        self.parent: Run | None = None  # while idle, the run before it in the sequence that released it
+        self.idle_children = 0
+        self.head: Run | None = None  # what was split off its front while it was pinned
+
+    @property
+    def blocks(self) -> int:
+        return self.hi - self.lo
+
+    @property
+    def time_s(self) -> float:
+        return self.time_ns / 1e9
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no idle blocks continue this run."""
+        return self.idle_children == 0
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether it may be evicted now."""
+        return self.slot >= 0
+
+    def __repr__(self) -> str:
+        return f"Run(lane={self.lane.id}, lo={self.lo}, hi={self.hi}, hits={self.hits}, refs={self.refs})"
+
+
+def split_off_head(run: Run, at: int) -> Run:
+    """Shortens `run` to start at `at`, and returns its former front as a run with the same history."""
+    head = Run(run.lane, run.lo, at, run.born)
+    head.tick = run.tick
+    head.hits = run.hits
+    head.step = run.step
+    head.time_ns = run.time_ns
+    head.request = run.request
+    head.deepest = run.deepest
+    head.refs = run.refs
+    head.key = run.key
+    head.data = run.data
+    run.lo = at
+    return head

@@ -1,0 +1,108 @@
+"""Finds the blocks of lowest recency + alpha x efficiency without visiting each block. Compiled.
+
+A run has one recency, and efficiency rises with depth, so utility rises along a run.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from kvsim_policies.run import Run
+
+
+class _Head:
+    """The next block that a run would give up."""
+
+    def __init__(self, run: Run, utility: float) -> None:
+        self.run = run
+        self.position = run.lo
+        self.utility = utility
+
+
+class Utility:
+    def __init__(self, alpha: float, efficiency: Callable[[int], float]) -> None:
+        self._alpha = alpha
+        self._efficiency = efficiency
+        self._efficiencies: list[float] = []
+        self._oldest = 0
+        self._per_step = 0.0
+        self._least = 0.0
+        self._per_efficiency = 0.0
+
+    def scale(self, candidates: Any) -> None:
+        """Sets the min-max scales. They hold for all victims of one eviction."""
+        runs: list[Run] = candidates
+        oldest = newest = runs[0].step
+        lo, hi = runs[0].lo, runs[0].hi
+        for run in runs:
+            oldest = min(oldest, run.step)
+            newest = max(newest, run.step)
+            lo = min(lo, run.lo)
+            hi = max(hi, run.hi)
+        while len(self._efficiencies) < hi:
+            self._efficiencies.append(self._efficiency(len(self._efficiencies)))
+        self._oldest = oldest
+        self._per_step = 1 / (newest - oldest) if newest > oldest else 0.0
+        self._least = self._efficiencies[lo]
+        spread = self._efficiencies[hi - 1] - self._least
+        self._per_efficiency = self._alpha / spread if spread > 0 else 0.0
+
+    def lowest_tail(self, candidates: Any, leaves: bool) -> Run:
+        """The run whose last block has the lowest utility."""
+        runs: list[Run] = candidates
+        best = runs[0]
+        lowest = 1e300
+        for run in runs:
+            if not (leaves and run.idle_children):
+                utility = self._of(run, run.hi - 1)
+                if utility < lowest or (utility == lowest and _first_on_tie(run, run.hi, best, best.hi)):
+                    best, lowest = run, utility
+        return best
+
+    def lowest_heads(self, candidates: Any, blocks: int) -> list[tuple[Run, int]]:
+        """The `blocks` lowest blocks, as counts from the heads of runs."""
+        runs: list[Run] = candidates
+        # A run with enough blocks of its own bounds the utility of every victim, which rules most runs out.
+        bound = 1e300
+        for run in runs:
+            if run.hi - run.lo >= blocks:
+                bound = min(bound, self._of(run, run.lo + blocks - 1))
+        heap: list[_Head] = []
+        for run in runs:
+            utility = self._of(run, run.lo)
+            if utility <= bound:
+                heap.append(_Head(run, utility))
+        for slot in range(len(heap) // 2 - 1, -1, -1):
+            _sink(heap, slot)
+        victims: list[_Head] = []
+        for _ in range(blocks):
+            head = heap[0]
+            if head.position == head.run.lo:
+                victims.append(head)
+            head.position += 1
+            head.utility = self._of(head.run, head.position) if head.position < head.run.hi else 1e300
+            _sink(heap, 0)
+        return [(head.run, head.position - head.run.lo) for head in victims]
+
+    def _of(self, run: Run, position: int) -> float:
+        recency = (run.step - self._oldest) * self._per_step
+        return recency + (self._efficiencies[position] - self._least) * self._per_efficiency
+
+
+def _first_on_tie(run: Run, position: int, other: Run, other_position: int) -> bool:
+    return position > other_position if position != other_position else run.born < other.born
+
+
+def _lower(a: _Head, b: _Head) -> bool:
+    return a.utility < b.utility if a.utility != b.utility else _first_on_tie(a.run, a.position, b.run, b.position)
+
+
+def _sink(heap: list[_Head], slot: int) -> None:
+    head = heap[slot]
+    while (child := 2 * slot + 1) < len(heap):
+        if child + 1 < len(heap) and _lower(heap[child + 1], heap[child]):
+            child += 1
+        if not _lower(heap[child], head):
+            break
+        heap[slot] = heap[child]
+        slot = child
+    heap[slot] = head

@@ -1,0 +1,24 @@
+"""kvsim replays LLM request traces against a modelled KV cache. These names are its whole public interface."""
+
+from kvsim.api import compare
+from kvsim.results.comparison import Comparison
+from kvsim.version import VERSION as __version__
+from kvsim_policies.contract import Evictor, Policy
+from kvsim_policies.run import Run
+from kvsim_traces.errors import InputError
+from kvsim_traces.load import load_trace
+from kvsim_traces.trace import Trace
+from kvsim_traces.workloads import generate
+
+__all__ = [
+    "Comparison",
+    "Evictor",
+    "InputError",
+    "Policy",
+    "Run",
+    "Trace",
+    "__version__",
+    "compare",
+    "generate",
+    "load_trace",
+]

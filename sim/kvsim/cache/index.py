@@ -1,0 +1,70 @@
+"""Finds cached blocks by name. Compiled."""
+
+from kvsim_policies.run import Run
+from kvsim_traces.blocks import Lane
+
+
+class RunIndex:
+    """The runs of each lane, sorted by first position. Runs overlap where a block is cached twice."""
+
+    def __init__(self) -> None:
+        self.lanes: dict[Lane, list[Run]] = {}
+
+    def add(self, run: Run) -> None:
+        runs = self.lanes.get(run.lane)
+        if runs is None:
+            self.lanes[run.lane] = [run]
+        else:
+            runs.insert(_first_from(runs, run.lo + 1), run)
+
+    def remove(self, run: Run) -> None:
+        runs = self.lanes[run.lane]
+        if len(runs) == 1:
+            del self.lanes[run.lane]
+            return
+        slot = _first_from(runs, run.lo)
+        while runs[slot] is not run:
+            slot += 1
+        runs.pop(slot)
+
+
+class Cursor:
+    """Walks up one lane's runs as vLLM's lookup does: of two copies of a block, the earlier named is found."""
+
+    def __init__(self) -> None:
+        self.slot = 0  # no run before this one reaches the position
+        self.stop = 0  # where the run that was found last stops being the one to find
+
+    def find(self, runs: list[Run], position: int, limit: int) -> Run | None:
+        slot = self.slot
+        while slot < len(runs) and runs[slot].hi <= position:
+            slot += 1
+        self.slot = slot
+        if slot == len(runs) or runs[slot].lo > position:
+            return None
+        found = runs[slot]
+        stop = min(found.hi, limit)
+        slot += 1
+        while slot < len(runs) and runs[slot].lo < stop:
+            copy = runs[slot]
+            if copy.born < found.born and copy.hi > position:
+                if copy.lo <= position:
+                    found = copy
+                    stop = min(copy.hi, limit)
+                else:
+                    stop = copy.lo
+            slot += 1
+        self.stop = stop
+        return found
+
+
+def _first_from(runs: list[Run], position: int) -> int:
+    """The slot of the first run that starts at or after a position."""
+    lo, hi = 0, len(runs)
+    while lo < hi:
+        middle = (lo + hi) >> 1
+        if runs[middle].lo < position:
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo

@@ -1,0 +1,273 @@
+"""vLLM's block pool, kept as runs of blocks so that the cost follows requests and not blocks. Compiled.
+
+A block is empty, held without a name (a partial block, or an answer in progress), or part of a run: pinned by
+sequences, or idle. Empty and idle blocks are both free, and empty ones are always used first.
+"""
+
+import math
+from typing import Any
+
+from kvsim.cache.heap import RunHeap
+from kvsim.cache.index import Cursor, RunIndex
+from kvsim_policies.contract import OfflinePolicy, Policy, PolicyError, hook
+from kvsim_policies.run import Run, split_off_head
+from kvsim_policies.support.future import Future
+from kvsim_traces.blocks import Lane, segment_end
+
+
+class Hold:
+    """One sequence's blocks: pinned runs from `lo` up to `named`, then nameless blocks up to `end`."""
+
+    def __init__(self, request: int, path: list[Lane], lo: int = 0) -> None:
+        self.request = request
+        self.path = path
+        self.runs: list[Run] = []
+        self.lo = lo
+        self.named = lo
+        self.end = lo
+
+
+class BlockPool:
+    def __init__(self, capacity: int, policy: Policy) -> None:
+        self.capacity = capacity
+        self.empty = capacity
+        self.free = capacity
+        self.now_ns = 0  # the owner keeps the two clocks current
+        self.step = 0
+        self.matched_idle = 0  # how many blocks of the latest `match` were idle
+        self.index = RunIndex()
+        self._heap = RunHeap()
+        self._cursor = Cursor()
+        self._tick = 0
+
+        self._caches = bool(policy.caches)
+        self._leaves_only = bool(policy.leaves_only)
+        self._rank = hook(policy, "rank")
+        self._cut = hook(policy, "cut")
+        self._keep = hook(policy, "keep")
+        self._reclaim = hook(policy, "reclaim")
+        self._on_store = hook(policy, "on_store")
+        self._on_hit = hook(policy, "on_hit")
+        self._on_split = hook(policy, "on_split")
+        self._on_evict = hook(policy, "on_evict")
+        self._future: Future | None = policy.future if isinstance(policy, OfflinePolicy) else None
+        stateless = self._reclaim is None and self._on_evict is None
+        self.batches = stateless if policy.batches is None else bool(policy.batches)
+
+    # What the engine calls.
+
+    def match(self, path: list[Lane], lo: int, hi: int) -> int:
+        """Where the cached blocks from `lo` on end, `hi` at the latest. Changes nothing, not even recency."""
+        return self._walk(path, lo, hi, None)
+
+    def pin(self, hold: Hold, hi: int) -> None:
+        """Extends a hold over the blocks that `match` finds."""
+        hold.named = hold.end = self._walk(hold.path, hold.named, hi, hold)
+        if self._future is not None:
+            self._future.admitted = max(self._future.admitted, hold.request)
+
+    def grow(self, hold: Hold, end: int) -> None:
+        """Extends a hold with nameless blocks. The caller has seen that enough are free."""
+        blocks = end - hold.end
+        if blocks > self.empty:
+            self._make_room(blocks - self.empty)
+        self.empty -= blocks
+        self.free -= blocks
+        hold.end = end
+
+    def name(self, hold: Hold, hi: int) -> None:
+        """Makes a hold's blocks up to `hi` findable."""
+        if hi <= hold.named or not self._caches:
+            return
+        self._tick += 1
+        path = hold.path
+        for index in range(len(path)):
+            end = segment_end(path, index, hi)
+            if end > hold.named:
+                run = Run(path[index], hold.named, end, self._tick)
+                run.refs = 1
+                run.step = self.step
+                self.index.add(run)
+                hold.runs.append(run)
+                hold.named = end
+                if self._on_store is not None:
+                    self._on_store(run)
+
+    def release(self, hold: Hold) -> None:
+        """Lets go of all of a hold's blocks, last first."""
+        self.empty += hold.end - hold.named
+        self.free += hold.end - hold.named
+        self._tick += 1
+        runs = hold.runs
+        index = len(runs) - 1
+        child: Run | None = None  # the run after this one, if it has just gone idle
+        while index >= 0:
+            run = runs[index]
+            run.deepest = max(run.deepest, hold.named)
+            run.refs -= 1
+            if child is not None:
+                child.parent = run
+                run.idle_children += 1
+            child = None
+            if run.refs == 0:
+                self._cut_before_idle(run)
+            # A run that was split while pinned stands for its former front too.
+            head = run.head
+            if head is not None and run.lo > (runs[index - 1].hi if index else hold.lo):
+                runs[index] = head
+            else:
+                index -= 1
+            if run.refs == 0 and self._go_idle(run, hold.request):
+                child = run
+        runs.clear()
+        hold.named = hold.end = hold.lo
+
+    # What a policy's `reclaim` calls.
+
+    @property
+    def now_s(self) -> float:
+        return self.now_ns / 1e9
+
+    @property
+    def candidates(self) -> list[Run]:
+        return self._heap.runs
+
+    def evict(self, run: Run, lo: Any, hi: Any) -> None:
+        if run.slot < 0:
+            raise PolicyError(f"evicted {run}, which is not one of pool.candidates")
+        if not run.lo <= lo < hi <= run.hi or (self._leaves_only and hi != run.hi):
+            rule = "a tail of it, or set leaves_only = False" if self._leaves_only else "a part of it"
+            raise PolicyError(f"evicted blocks {lo} to {hi} of {run}; evict {rule}")
+        self._evict(run, int(lo), int(hi))
+
+    # The mechanics.
+
+    def _walk(self, path: list[Lane], position: int, limit: int, hold: Hold | None) -> int:
+        cursor = self._cursor
+        self.matched_idle = 0
+        for index in range(len(path)):
+            end = segment_end(path, index, limit)
+            if end <= position:
+                continue
+            runs = self.index.lanes.get(path[index])
+            if runs is None:
+                break
+            cursor.slot = 0
+            while position < end:
+                run = cursor.find(runs, position, end)
+                if run is None:
+                    return position
+                if hold is not None:
+                    hold.runs.append(self._pin(run, position, cursor.stop))
+                elif run.refs == 0:
+                    self.matched_idle += cursor.stop - position
+                position = cursor.stop
+        return position
+
+    def _pin(self, run: Run, lo: int, hi: int) -> Run:
+        if run.lo < lo:
+            self._split(run, lo)
+        if hi < run.hi:
+            run = self._split(run, hi)
+        if run.refs == 0:
+            self.free -= hi - lo
+            self._unlink(run)
+        run.refs += 1
+        run.hits += 1
+        run.step = self.step
+        if self._on_hit is not None:
+            self._on_hit(run)
+        return run
+
+    def _split(self, run: Run, at: int) -> Run:
+        """Returns the head. The old object stays the tail, and so keeps its children and its place in the heap."""
+        self.index.remove(run)
+        head = split_off_head(run, at)
+        self.index.add(head)
+        self.index.add(run)
+        if run.refs:
+            head.head = run.head
+            run.head = head
+        else:
+            head.parent = run.parent
+            head.idle_children = 1
+            run.parent = head
+            if not self._leaves_only:
+                self._heap.push(head)
+        if self._on_split is not None:
+            self._on_split(head, run)
+        return head
+
+    def _cut_before_idle(self, run: Run) -> None:
+        if self._cut is not None:
+            at = int(self._cut(run))
+            if run.lo < at < run.hi:
+                run.refs = 1  # the head stays pinned until its own turn
+                self._split(run, at)
+                run.refs = 0
+
+    def _go_idle(self, run: Run, request: int) -> bool:
+        """Whether the run stays cached."""
+        self.free += run.hi - run.lo
+        run.head = None
+        run.tick = self._tick
+        run.time_ns = self.now_ns
+        run.request = request
+        if self._keep is not None and not self._keep(run):
+            self._evict(run, run.lo, run.hi)
+            return False
+        if self._rank is not None:
+            run.key = checked_rank(self._rank(run))
+        if run.idle_children == 0 or not self._leaves_only:
+            self._heap.push(run)
+        return True
+
+    def _unlink(self, run: Run) -> None:
+        """Takes a run that stops being idle out of the heap and out of its parent's count."""
+        if run.slot >= 0:
+            self._heap.remove(run)
+        parent = run.parent
+        if parent is not None:
+            run.parent = None
+            parent.idle_children -= 1
+            if parent.idle_children == 0 and parent.refs == 0 and parent.slot < 0 and parent.lo < parent.hi:
+                self._heap.push(parent)
+
+    def _make_room(self, blocks: int) -> None:
+        goal = self.empty + blocks
+        if self._reclaim is None:
+            while self.empty < goal:
+                run = self._heap.runs[0]
+                self._evict(run, max(run.lo, run.hi - (goal - self.empty)), run.hi)
+            return
+        self._reclaim(self, blocks)
+        if self.empty != goal:
+            raise PolicyError(f"reclaim was asked for {blocks} blocks and freed {blocks + self.empty - goal}")
+
+    def _evict(self, run: Run, lo: int, hi: int) -> None:
+        if run.lo < lo and hi < run.hi:
+            run = self._split(run, hi)
+        if self._on_evict is not None:
+            self._on_evict(run, lo, hi)
+        self.empty += hi - lo
+        if run.lo < lo:
+            run.hi = lo
+        elif hi < run.hi:
+            self.index.remove(run)
+            run.lo = hi
+            self.index.add(run)
+        else:
+            self.index.remove(run)
+            self._unlink(run)
+            run.hi = run.lo
+
+
+def checked_rank(rank: Any) -> float:
+    if isinstance(rank, int):
+        return float(rank)
+    if not isinstance(rank, float) and not hasattr(rank, "__float__"):
+        raise PolicyError(f"rank returned {rank!r}; it must return one number")
+    key = float(rank)
+    if math.isnan(key):
+        raise PolicyError("rank returned NaN")
+    return key

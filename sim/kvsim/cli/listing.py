@@ -1,0 +1,48 @@
+"""`kvsim list`."""
+
+import inspect
+from typing import Annotated
+
+import typer
+
+from kvsim.cli.output import show
+from kvsim.costs.gpu import GPUS
+from kvsim.costs.hf_config import load_model, presets
+from kvsim.plugins import find_class
+from kvsim.results.tables import aligned
+from kvsim.units import format_bytes
+from kvsim_policies import POLICIES
+from kvsim_policies.contract import Policy
+from kvsim_traces.errors import unknown
+
+
+def _classes(title: str, table: dict[str, str], base: type) -> str:
+    rows = [[title, "options", "what it does"]]
+    for name, target in table.items():
+        cls: type = find_class(target, base)
+        options = [f"{key}={str(p.default).lower()}" for key, p in inspect.signature(cls).parameters.items()]
+        rows.append([name, " ".join(options), (cls.__doc__ or "").partition("\n")[0]])
+    return aligned(rows, left=3)
+
+
+def _models() -> str:
+    rows = [["model", "weights", "KV a token", "attention layers", "Mamba layers"]]
+    for model in map(load_model, presets()):
+        sizes = format_bytes(model.weight_bytes), format_bytes(model.kv_bytes_per_token())
+        rows.append([model.name, *sizes, str(model.attention_layers), str(model.mamba_layers)])
+    return aligned(rows)
+
+
+def _gpus() -> str:
+    rows = [[name, "roofline estimate", format_bytes(gpu.memory_bytes)] for name, gpu in GPUS.items()]
+    return aligned([["GPU", "timing", "memory"], *rows], left=2)
+
+
+_TOPICS = {"policies": lambda: _classes("policy", POLICIES, Policy), "models": _models, "gpus": _gpus}
+
+
+def list_choices(topic: Annotated[str | None, typer.Argument(help=f"One of: {', '.join(_TOPICS)}.")] = None) -> None:
+    """List the names that the flags take."""
+    if topic is not None and topic not in _TOPICS:
+        raise unknown("topic", topic, _TOPICS)
+    show("\n\n".join(table() for name, table in _TOPICS.items() if topic in (None, name)))

@@ -1,0 +1,126 @@
+"""The time of one engine step, from what is in the batch. Compiled.
+
+Whole picoseconds make a stretch of decode steps an exact arithmetic series, so a jump and single steps agree.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+PS_PER_NS: Final = 1000
+PS_PER_S: Final = 1e12
+
+
+class Curve:
+    """Straight lines through points; flat before the first, and continuing the last line after the last."""
+
+    def __init__(self, xs: list[int], ys: list[float]) -> None:
+        self._xs = xs
+        self._ys = ys
+
+    def at(self, x: int) -> float:
+        xs, ys = self._xs, self._ys
+        if x <= xs[0] or len(xs) == 1:
+            return ys[0]
+        lo, hi = 0, len(xs) - 1
+        while hi - lo > 1:
+            middle = (lo + hi) >> 1
+            if xs[middle] < x:
+                lo = middle
+            else:
+                hi = middle
+        return ys[lo] + (ys[hi] - ys[lo]) * float(x - xs[lo]) / float(xs[hi] - xs[lo])
+
+
+def constant(value: float) -> Curve:
+    return Curve([0], [value])
+
+
+class StepCost:
+    """All curves give seconds for the whole model."""
+
+    def __init__(
+        self,
+        dense: Curve,  # by tokens in the step: weights, norms, slot mapping
+        sampling: Curve,  # by sequences that emit a token: the output head and what follows it
+        decode: Curve,  # by decoding sequences: their attention, less what their contexts add
+        context_s: float,  # what each token of a decoding sequence's context adds
+        chunk: Curve,  # by a prefill chunk's tokens: attention within the chunk
+        prefix: Curve,  # by a prefill chunk's tokens: what each token before the chunk adds
+        window_tokens: int = 0,
+        window_share: float = 0.0,  # of the attention layers, those that see only the window
+    ) -> None:
+        self.dense = dense
+        self.sampling = sampling
+        self.decode = decode
+        self.chunk = chunk
+        self.prefix = prefix
+        self.window_tokens = window_tokens
+        self.window_share = window_share
+        self.full_context_ps = round(context_s * (1 - window_share) * PS_PER_S)
+        self.window_context_ps = round(context_s * window_share * PS_PER_S)
+
+    def prefill_s(self, before: int, tokens: int) -> float:
+        seconds = self.chunk.at(tokens) + self.prefix.at(tokens) * before
+        window = self.window_tokens
+        if window:
+            pairs = attention_pairs(before + tokens, 0) - attention_pairs(before, 0)
+            in_window = attention_pairs(before + tokens, window) - attention_pairs(before, window)
+            seconds *= 1 - self.window_share * (1 - in_window / pairs)
+        return seconds
+
+
+def fixed_step(seconds: float) -> StepCost:
+    zero = constant(0.0)
+    return StepCost(constant(seconds), zero, zero, 0.0, zero, zero)
+
+
+def attention_pairs(tokens: int, window: int) -> int:
+    """The (query, key) pairs of causal attention; a window of 0 is none."""
+    if window == 0 or tokens <= window:
+        return tokens * (tokens + 1) // 2
+    return window * (window + 1) // 2 + (tokens - window) * window
+
+
+class Batch:
+    """Adds up one step's work."""
+
+    def __init__(self, cost: StepCost) -> None:
+        self._cost = cost
+        self.tokens = 0
+        self.emitting = 0
+        self._decoding = 0
+        self._context_tokens = 0
+        self._window_tokens = 0
+        self._inside_window = 0
+        self._prefill_s = 0.0
+
+    def add(self, before: int, tokens: int, emits: bool) -> None:
+        """Adds a sequence that computes `tokens` tokens on top of the KV of `before`."""
+        self.tokens += tokens
+        if emits:
+            self.emitting += 1
+        if tokens > 1:
+            self._prefill_s += self._cost.prefill_s(before, tokens)
+            return
+        self._decoding += 1
+        self._context_tokens += before
+        if before < self._cost.window_tokens:
+            self._window_tokens += before
+            self._inside_window += 1
+        else:
+            self._window_tokens += self._cost.window_tokens
+
+    def duration_ps(self) -> int:
+        cost = self._cost
+        seconds = cost.dense.at(self.tokens) + self._prefill_s
+        if self.emitting:
+            seconds += cost.sampling.at(self.emitting)
+        if self._decoding:
+            seconds += cost.decode.at(self._decoding)
+        contexts_ps = self._context_tokens * cost.full_context_ps + self._window_tokens * cost.window_context_ps
+        return max(int(seconds * PS_PER_S + 0.5), PS_PER_NS) + contexts_ps
+
+    def growth_ps(self) -> int:
+        """How much longer this batch of decodes takes at its next step, if no sequence reaches the window's size."""
+        return self._decoding * self._cost.full_context_ps + self._inside_window * self._cost.window_context_ps

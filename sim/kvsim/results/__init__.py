@@ -1,0 +1,1 @@
+"""From outcomes to what users read: metrics, tables and files."""

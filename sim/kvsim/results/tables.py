@@ -1,0 +1,126 @@
+"""A comparison's JSON document as a table for people: plain text, Markdown or CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from kvsim.results.escaping import csv_cell, markdown_text, terminal_text
+from kvsim.settings import SETTINGS
+from kvsim.units import format_bytes, format_flops, format_ms
+
+Document: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    key: str
+    title: str
+    show: Callable[[Any], str] = str
+    optional: bool = False
+    """Left out where it is zero in every row."""
+
+    def cell(self, row: Document) -> str:
+        return "-" if row.get(self.key) is None else self.show(row[self.key])
+
+
+_PERCENT, _COUNT = "{:.2%}".format, "{:,}".format
+_COLUMNS = [
+    TableColumn("hit_rate", "hit rate", _PERCENT),
+    TableColumn("ceiling_hit_rate", "ceiling", _PERCENT),
+    TableColumn("flops_saved", "FLOPs saved", format_flops),
+    TableColumn("ttft_mean_ms", "TTFT mean", format_ms),
+    TableColumn("ttft_p50_ms", "TTFT p50", format_ms),
+    TableColumn("ttft_p99_ms", "TTFT p99", format_ms),
+    TableColumn("preemptions", "preempted", _COUNT, optional=True),
+    TableColumn("unservable", "unservable", _COUNT, optional=True),
+    TableColumn("overloaded", "overloaded", lambda yes: "yes" if yes else "no", optional=True),
+    TableColumn("error", "status", lambda _: "failed"),
+]
+
+
+def columns_of(rows: list[Document]) -> list[TableColumn]:
+    varied = [name for name in SETTINGS if name in rows[0] and name not in ("policy", "capacity")]
+    return [
+        TableColumn("policy", "policy"),
+        TableColumn("capacity_bytes", "capacity", lambda size: format_bytes(size) if size < 1 << 52 else "unlimited"),
+        *(TableColumn(name, name.replace("_", " ")) for name in varied),
+        *(c for c in _COLUMNS if any(row.get(c.key) if c.optional else c.key in row for row in rows)),
+    ]
+
+
+def conventions(document: Document) -> list[str]:
+    """What a reader must know to compare these figures with any others."""
+    trace, config = document["trace"], document["config"]
+
+    def said(name: str) -> str:
+        values = config[name] if isinstance(config[name], list) else [config[name]]
+        return " / ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
+
+    read_as = [trace["format"]]
+    read_as += [f"{trace['block_size']} tokens an id"] if trace["block_size"] else []
+    read_as += [f"times in {trace['time_unit']}"] if trace["time_unit"] else []
+    lines = [
+        f"Trace: {trace['name']} ({', '.join(read_as)}): {trace['requests']:,} requests, "
+        f"{trace['prompt_tokens']:,} prompt tokens, {trace['duration_s']:,.6g} s",
+        f"Setup: {said('model')} on {said('tp')} x {said('gpu')}, {said('engine')} rules, {said('mode')} mode, "
+        f"{said('block_size')}-token blocks, warm-up {said('warmup')}, speedup {said('speedup')}",
+        "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. "
+        + ("Answers recur in later prompts." if trace["answers_recur"] else "Answers are not assumed to recur."),
+    ]
+    return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
+
+
+def cells_of(rows: list[Document]) -> list[list[str]]:
+    columns = columns_of(rows)
+    return [[column.title for column in columns], *([column.cell(row) for column in columns] for row in rows)]
+
+
+def aligned(cells: list[list[str]], left: int = 1) -> str:
+    """Text columns, the first `left` of them flush left. Nothing is wrapped or cut, however narrow the terminal."""
+    cells = [[terminal_text(cell) for cell in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [
+        "  ".join((cell.ljust if index < left else cell.rjust)(widths[index]) for index, cell in enumerate(row))
+        for row in [cells[0], ["-" * width for width in widths], *cells[1:]]
+    ]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def markdown_table(cells: list[list[str]]) -> str:
+    rows = [[markdown_text(cell) for cell in row] for row in cells]
+    rule = ["---", *["--:"] * (len(cells[0]) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
+
+
+def csv_text(keys: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(keys)
+    writer.writerows(map(csv_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def as_text(document: Document) -> str:
+    return "\n".join([*map(terminal_text, conventions(document)), "", aligned(cells_of(document["results"]))])
+
+
+def as_markdown(document: Document) -> str:
+    remarks = [f"- {markdown_text(line)}" for line in conventions(document) + document["notes"]]
+    return "\n".join([markdown_table(cells_of(document["results"])), "", *remarks])
+
+
+def as_csv(document: Document) -> str:
+    stated = {name: document["config"][name] for name in ("mode", "block_size", "warmup", "timing")}
+    rows = [row | {name: row.get(name, value) for name, value in stated.items()} for row in document["results"]]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return csv_text(keys, ([row.get(key) for key in keys] for row in rows)).removesuffix("\n")
+
+
+def as_json(document: Document) -> str:
+    return json.dumps(document, indent=2, allow_nan=False)
+
+
+FORMATS = {"table": as_text, "json": as_json, "csv": as_csv, "markdown": as_markdown}

@@ -1,0 +1,78 @@
+"""What follows from a simulation's settings: the size of its pool, its costs, and what the user should be told."""
+
+from kvsim.costs.roofline import roofline
+from kvsim.costs.step import StepCost, fixed_step
+from kvsim.settings import Settings
+from kvsim.units import format_bytes
+from kvsim_traces.errors import InputError
+
+_USABLE_SHARE = 0.9  # of a GPU's memory: vLLM's gpu_memory_utilization
+
+
+class Scenario:
+    """Making one checks the settings against each other."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.notes: list[str] = []
+        self._check_model()
+        self.block_bytes = settings.block_size * settings.model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
+        self.capacity_blocks = self._capacity_blocks()
+        self.capacity_bytes = self.capacity_blocks * self.block_bytes
+
+    @property
+    def timing(self) -> str:
+        """Where the times come from."""
+        settings = self.settings
+        if settings.mode == "sequential":
+            return "none"
+        if settings.step_ms is not None:
+            return f"a fixed step of {settings.step_ms:g} ms"
+        return f"an estimate from the {settings.gpu} datasheet (roofline)"
+
+    def step_cost(self) -> StepCost:
+        settings = self.settings
+        if settings.step_ms is not None:
+            return fixed_step(settings.step_ms / 1000)
+        return roofline(settings.model, settings.gpu, settings.tp, settings.kv_dtype)
+
+    def _check_model(self) -> None:
+        model, tp = self.settings.model, self.settings.tp
+        heads, kv_heads = model.attention.heads, model.attention.kv_heads
+        degrees = [
+            n
+            for n in range(1, min(heads, 1024) + 1)
+            if heads % n == 0 and max(kv_heads, n) % min(kv_heads or 1, n) == 0
+        ]
+        if tp not in degrees:
+            raise InputError(f"--tp {tp} does not divide the heads of {model}; use {', '.join(map(str, degrees))}")
+        if self.settings.kv_dtype == "fp8_ds_mla" and kv_heads:
+            raise InputError(f"--kv-dtype fp8_ds_mla is for models with latent attention, not {model}; use fp8")
+        if model.sliding_layers:
+            self.notes.append(f"The sliding-window layers of {model} keep KV for every token, as in a uniform pool.")
+        if model.mamba_layers:
+            self.notes.append(f"The recurrent states of {model} are not simulated, so hit rates are upper bounds.")
+
+    def _spare_bytes(self, tp: int) -> int:
+        return int(self.settings.gpu.memory_bytes * _USABLE_SHARE) * tp - self.settings.model.weight_bytes
+
+    def _capacity_blocks(self) -> int:
+        settings = self.settings
+        spare_bytes = self._spare_bytes(settings.tp)
+        gpus = f"{settings.tp} x {settings.gpu}"
+        if settings.capacity is None:
+            if spare_bytes < self.block_bytes:
+                enough = next(2**power for power in range(99) if self._spare_bytes(2**power) >= self.block_bytes)
+                raise InputError(
+                    f"the weights of {settings.model} ({format_bytes(settings.model.weight_bytes)}) leave no KV memory "
+                    f"on {gpus}; use --tp {enough} or more, a larger --gpu, or an explicit --capacity as a what-if"
+                )
+            return spare_bytes // self.block_bytes
+        blocks = settings.capacity.blocks(settings.block_size, self.block_bytes)
+        if blocks == 0:
+            block = f"{format_bytes(self.block_bytes)}, {settings.block_size} tokens"
+            raise InputError(f"--capacity {settings.capacity} is less than one block ({block}); give more")
+        if blocks * self.block_bytes > spare_bytes:
+            spare = format_bytes(max(spare_bytes, 0))
+            self.notes.append(f"A capacity above the {spare} left beside the weights on {gpus} is a what-if.")
+        return blocks

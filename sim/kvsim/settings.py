@@ -1,0 +1,97 @@
+"""Every setting of a simulation, declared once for its flag, its TOML key and its Python argument."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kvsim import units
+from kvsim.costs.gpu import Gpu, load_gpu
+from kvsim.costs.hf_config import load_model
+from kvsim.costs.model import KV_ELEMENT_BYTES, Model
+from kvsim.plugins import Plugin, load_plugin
+from kvsim.units import Capacity
+from kvsim_policies import POLICIES
+from kvsim_policies.contract import Policy
+from kvsim_traces.errors import InputError, unknown
+from kvsim_traces.options import Option, choice, integer, number, option, options_of, switch
+
+_MAX_RUNS = 100_000
+_CACHE, _HARDWARE, _REPLAY, _SCHEDULER = "Cache", "Model and GPU", "Replay", "Scheduler, as in vLLM"
+
+
+def _policy(wanted: object) -> Plugin[Policy]:
+    return load_plugin(wanted, Policy, POLICIES)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One simulation. Get these from `expand`, which reads the values and the defaults alike."""
+
+    policy: Plugin[Policy] = option(
+        "lru,lfu,flop-efficiency,belady", _policy, "Names with :key=value options, or my.py:Mine.", _CACHE
+    )
+    capacity: Capacity | None = option(
+        None,
+        units.capacity,
+        "KV memory of one replica, such as 40GiB or 10000blocks. Default: what is left beside the weights.",
+        _CACHE,
+    )
+    block_size: int = option(16, integer(1, 1 << 20), "Tokens in a block of the pool.", _CACHE)
+    engine: str = option("vllm", choice("vllm"), "Whose cache rules.", _CACHE)
+
+    model: Model = option("llama-3.1-8b", load_model, "A preset, or a Hugging Face config.json.", _HARDWARE)
+    gpu: Gpu = option("h100", load_gpu, "A preset.", _HARDWARE)
+    tp: int = option(1, integer(1, 1024), "GPUs that share one replica by tensor parallelism.", _HARDWARE)
+    kv_dtype: str = option("auto", choice(*KV_ELEMENT_BYTES), "auto (16 bits), fp8 or fp8_ds_mla.", _HARDWARE)
+    step_ms: float | None = option(None, number(1e-6, 1e6), "A fixed step time in place of the GPU's.", _HARDWARE)
+
+    mode: str = option(
+        "serving",
+        choice("serving", "sequential"),
+        "serving: arrivals, batching and time. sequential: one prompt at a time.",
+        _REPLAY,
+    )
+    limit: int | None = option(None, integer(1), "Replay only the first N requests.", _REPLAY)
+    warmup: float = option(0.0, number(0, 0.999), "The fraction of requests left out of the results.", _REPLAY)
+    speedup: float = option(1.0, number(1e-6, 1e12), "Arrivals come this many times faster.", _REPLAY)
+    seed: int = option(0, integer(0), "Seeds all that is random, the built-in workload too.", _REPLAY)
+
+    max_num_batched_tokens: int = option(8192, integer(1), "The token budget of a step.", _SCHEDULER)
+    max_num_seqs: int = option(256, integer(1), "The most requests running at once.", _SCHEDULER)
+    watermark: float = option(0.0, number(0, 0.999), "The fraction of the pool that admission leaves.", _SCHEDULER)
+    long_prefill_token_threshold: int = option(0, integer(0), "The longest prefill chunk; 0 is off.", _SCHEDULER)
+    reserve_full_isl: bool = option(True, switch, "Admit a request only if its whole prompt fits.", _SCHEDULER)
+    decode_jump: bool = option(True, switch, "Skip over plain decode steps. Results are the same.", _SCHEDULER)
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON values that `expand` reads back."""
+        values = vars(self).items()
+        return {name: value if isinstance(value, int | float | None) else str(value) for name, value in values}
+
+
+SETTINGS = options_of(Settings)
+
+
+def expand(values: Mapping[str, object]) -> list[Settings]:
+    """Every combination of the values. Any setting takes a list, or text with commas; the policy varies fastest."""
+    for name in values:
+        if name not in SETTINGS:
+            raise unknown("setting", name, SETTINGS)
+    axes = {name: _axis(setting, values.get(name)) for name, setting in reversed(SETTINGS.items())}
+    if (runs := math.prod(map(len, axes.values()))) > _MAX_RUNS:
+        raise InputError(f"the settings combine to {runs:,} runs, above the limit of {_MAX_RUNS:,}; list fewer values")
+    return [Settings(**dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
+
+
+def _axis(setting: Option, value: object) -> list[Any]:
+    value = setting.default if value is None else value
+    if isinstance(value, str):
+        items: list[object] = [value] if os.path.isfile(value) else [part for part in value.split(",") if part.strip()]
+    else:
+        items = list(value) if isinstance(value, Iterable) else [value]
+    if not items:
+        raise InputError(f"{setting.flag} is empty; give a value, or leave it out")
+    return [setting.read(None if setting.default is None and item == "none" else item) for item in items]

@@ -1,0 +1,1 @@
+"""Request traces: the model, its readers and seeded workloads. Users import these through `kvsim`."""

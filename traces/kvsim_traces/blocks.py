@@ -1,0 +1,78 @@
+"""A trace as seen at one block size, in the plain lists that the compiled core reads. Compiled."""
+
+from __future__ import annotations
+
+
+class Lane:
+    """The blocks from `first` on that one request was the first to bring. A block is named (lane, position)."""
+
+    def __init__(self, id: int, parent: Lane | None, first: int) -> None:
+        self.id = id  # negative for a lane that is private to one request's answer
+        self.parent = parent
+        self.first = first
+
+
+class Blocks:
+    def __init__(
+        self,
+        block_size: int,
+        arrival_ns: list[int],
+        prompt_tokens: list[int],
+        output_tokens: list[int],
+        tips: list[int],
+        lane_parent: list[int],
+        lane_start: list[int],
+        answers_recur: bool,
+    ) -> None:
+        self.block_size = block_size
+        self.arrival_ns = arrival_ns
+        self.prompt_tokens = prompt_tokens
+        self.output_tokens = output_tokens
+        self.answers_recur = answers_recur
+        lanes: list[Lane] = []
+        for index, parent_index in enumerate(lane_parent):
+            first = lane_start[index] // block_size  # a block belongs to the lane of its last token
+            parent = lanes[parent_index] if parent_index >= 0 else None
+            if parent is not None and parent.first == first:
+                parent = parent.parent  # too short to own a block on this path
+            lanes.append(Lane(index, parent, first))
+        self.lane_count = len(lanes)
+        self.tips = [lanes[tip] for tip in tips]
+
+    def path(self, request: int) -> list[Lane]:
+        """The lanes of a request, root first. Each holds its blocks up to the next one's first."""
+        path: list[Lane] = []
+        lane: Lane | None = self.tips[request]
+        while lane is not None:
+            path.append(lane)
+            lane = lane.parent
+        path.reverse()
+        return path
+
+    def reusable_tokens(self, request: int) -> int:
+        """The tokens of a request that leave KV for others. The last token of an answer never gets any."""
+        answer_tokens = max(self.output_tokens[request] - 1, 0) if self.answers_recur else 0
+        return self.prompt_tokens[request] + answer_tokens
+
+    def unlimited_hits(self) -> list[int]:
+        """Hit tokens of each request when requests run one at a time and nothing is ever evicted."""
+        size = self.block_size
+        stored = [0] * self.lane_count  # where each lane's stored blocks end
+        hits: list[int] = []
+        for request, prompt_tokens in enumerate(self.prompt_tokens):
+            end = self.reusable_tokens(request) // size
+            found = 0
+            lane: Lane | None = self.tips[request]
+            while lane is not None and found == 0:
+                if lane.first < end:
+                    found = min(stored[lane.id], end)
+                    stored[lane.id] = max(stored[lane.id], end)
+                    end = lane.first
+                lane = lane.parent
+            hits.append(min(found, (prompt_tokens - 1) // size) * size)
+        return hits
+
+
+def segment_end(path: list[Lane], index: int, limit: int) -> int:
+    """Where `path[index]` stops holding the path's blocks, or `limit` if that is sooner."""
+    return min(path[index + 1].first, limit) if index + 1 < len(path) else limit

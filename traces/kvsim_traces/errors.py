@@ -1,0 +1,22 @@
+"""The one exception that means "mend your input", and helpers that word it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the place, the cause and the mend."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str], other: str = "") -> InputError:
+    """The error for a name that is not in a table: lists what would do."""
+    names = list(known)
+    close = difflib.get_close_matches(str(name).lower(), names, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return InputError(f"unknown {kind} {brief(name)}.{hint} Choose from: {', '.join(names)}{other and f'; or {other}'}")
+
+
+def brief(value: object, width: int = 60) -> str:
+    """A user's value, quoted and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,46 @@
+"""Writes a file whole or not at all."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from kvsim_traces.errors import InputError
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A binary file that takes the place of `path` only if the block ends well."""
+    target = check_writable(path)
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+            with target.open("wb") as file:
+                yield file
+            return
+        target = target.resolve()
+        scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            with scratch.open("xb") as file:
+                yield file
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror or error}); choose another place") from None
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """Call this before long work, so that a mistyped folder costs nothing."""
+    target = Path(path).expanduser()
+    if os.path.isdir(target):
+        raise InputError(f"{path}: is a folder; name a file")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"{path}: the folder {target.parent} does not exist; create it first")
+    return target

@@ -1,0 +1,78 @@
+"""Turns id lists into lanes, the trace's record of who shares which prefix. Compiled.
+
+A lane is the stretch of a prefix that one request was the first to bring. It has a parent lane and a start, but no
+end: a child may leave it anywhere. Lanes are never cut where a later request branches, because such cuts would tell
+an eviction policy who will return.
+"""
+
+from typing import Final
+
+NO_LANE: Final = -1
+
+
+class LaneBuilder:
+    """A trie of id lists. Walking it chains the ids: two are one block only if all before them agree too."""
+
+    def __init__(self) -> None:
+        self.parent: list[int] = []
+        self.start: list[int] = []  # in ids
+        self._ids: list[list[object]] = []
+        self._children: dict[object, int] = {}
+
+    def add(self, ids: list[object], scope: object = None) -> int:
+        """The lane of the last id. Lists in different scopes share nothing."""
+        lane = NO_LANE
+        position = 0
+        while position < len(ids):
+            branch: object = (scope, ids[0]) if lane == NO_LANE else (lane, position, ids[position])
+            child = self._children.get(branch)
+            if child is None:
+                self._children[branch] = len(self.parent)
+                self.parent.append(lane)
+                self.start.append(position)
+                self._ids.append(ids[position:])
+                return len(self.parent) - 1
+            lane = child
+            position += _shared(self._ids[lane], ids, position)
+        return lane
+
+
+def _shared(own: list[object], ids: list[object], offset: int) -> int:
+    """How many of a lane's ids recur in `ids` from `offset` on. The first is known to."""
+    most = min(len(own), len(ids) - offset)
+    count = 1
+    while count < most and own[count] == ids[offset + count]:
+        count += 1
+    return count
+
+
+def renumber(
+    parent: list[int], start: list[int], tips: list[int], lengths: list[int]
+) -> tuple[list[int], list[int], list[int]]:
+    """The (parent, start, tips) that building lanes in this order of requests would have given. In tokens."""
+    new_parent: list[int] = []
+    new_start: list[int] = []
+    new_tips: list[int] = []
+    # For each old lane, the (end, new lane) of each stretch that a request has claimed so far.
+    claims: dict[int, list[tuple[int, int]]] = {}
+    for request, tip in enumerate(tips):
+        fresh = len(new_parent)
+        lane, end = tip, lengths[request]
+        known_lane, known_end = NO_LANE, 0
+        while lane != NO_LANE and known_lane == NO_LANE:
+            if start[lane] < end:
+                stretches = claims.setdefault(lane, [])
+                for stretch_end, owner in stretches:
+                    known_lane, known_end = owner, min(stretch_end, end)
+                    if stretch_end >= end:
+                        break
+                if known_end < end:
+                    stretches.append((end, fresh))
+                end = start[lane]
+            lane = parent[lane]
+        if known_end < lengths[request]:
+            new_parent.append(known_lane)
+            new_start.append(known_end)
+            known_lane = fresh
+        new_tips.append(known_lane)
+    return new_parent, new_start, new_tips

@@ -1,0 +1,102 @@
+"""Declares an option once, as a dataclass field, for its flag, its TOML key and its Python argument."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from kvsim_traces.errors import InputError, brief, unknown
+
+T = TypeVar("T")
+Parser = Callable[[Any], Any]
+"""Takes text or a Python value; raises ValueError with what it expected."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    name: str
+    default: Any
+    parse: Parser
+    help: str
+    group: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def read(self, value: object) -> Any:
+        if value is None and self.default is None:
+            return None
+        try:
+            return self.parse(value)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{self.flag} {brief(value)}: {error}") from None
+
+
+def option(default: Any, parse: Parser, help: str, group: str) -> Any:
+    return dataclasses.field(default=default, metadata={"parse": parse, "help": help, "group": group})
+
+
+def options_of(cls: Any) -> dict[str, Option]:
+    return {field.name: Option(field.name, field.default, **field.metadata) for field in dataclasses.fields(cls)}
+
+
+def build(cls: type[T], values: Mapping[str, object]) -> T:
+    """An instance of an options dataclass, from unchecked values."""
+    options = options_of(cls)
+    for name in values:
+        if name not in options:
+            raise unknown("option", name, options)
+    return cls(**{name: options[name].read(value) for name, value in values.items()})
+
+
+def number(least: float, most: float = 1e15) -> Parser:
+    def parse(value: object) -> float:
+        result = _to_float(value)
+        if not least <= result <= most:
+            raise ValueError(f"expected a number from {least:g} to {most:g}")
+        return result
+
+    return parse
+
+
+def integer(least: int, most: int = 10**12) -> Parser:
+    def parse(value: object) -> int:
+        result = _to_float(value)
+        if not (least <= result <= most and result.is_integer()):
+            raise ValueError(f"expected a whole number from {least:,} to {most:,}")
+        return int(result)
+
+    return parse
+
+
+def choice(*names: str) -> Parser:
+    def parse(value: object) -> str:
+        name = str(value).strip().lower()
+        if name not in names:
+            raise ValueError(f"choose from: {', '.join(names)}")
+        return name
+
+    return parse
+
+
+def switch(value: object) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise ValueError("expected true or false")
+    return str(value).lower() == "true"
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError("expected a name or a path")
+    return str(value).strip()
+
+
+def _to_float(value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        return math.nan

@@ -1,0 +1,1 @@
+"""From bytes to a Trace: sources, their records, and the collector that every format feeds."""

@@ -1,0 +1,75 @@
+"""A format's row as a typed struct, and the forgiving conversion of a record into one."""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
+
+import msgspec
+
+from kvsim_traces.errors import brief
+from kvsim_traces.reading.limits import MAX_REQUEST_TOKENS
+
+Tokens: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_REQUEST_TOKENS)]
+BlockSize: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_REQUEST_TOKENS)]
+Time: TypeAlias = int | float | str
+Name: TypeAlias = int | str
+Record: TypeAlias = dict[str, Any]
+
+
+class BadRow(Exception):
+    """One row cannot be read. The collector adds the file and the line."""
+
+
+class Row(msgspec.Struct, kw_only=True, gc=False):
+    """Keys match fields whatever their case, spaces and punctuation."""
+
+    ALIASES: ClassVar[dict[str, str]] = {}
+    """Other keys for the fields."""
+
+
+R = TypeVar("R", bound=Row)
+
+
+@functools.lru_cache(maxsize=4096)
+def squash(key: str) -> str:
+    return re.sub(r"[\W_]", "", key).lower()
+
+
+@functools.cache
+def fields_by_key(row_type: type[Row]) -> dict[str, str]:
+    names = {name: name for name in row_type.__struct_encode_fields__} | row_type.ALIASES
+    return {squash(key): field for key, field in names.items()}
+
+
+def fields_in(keys: Iterable[str], row_type: type[Row]) -> set[str]:
+    known = fields_by_key(row_type)
+    return {known[squash(key)] for key in keys if squash(key) in known}
+
+
+def to_row(record: object, row_type: type[R]) -> R:
+    if not isinstance(record, dict):
+        raise BadRow(f"expected a JSON object, found {brief(record)}")
+    known = fields_by_key(row_type)
+    values: Record = {}
+    for key, value in record.items():
+        field = known.get(squash(key))
+        if field is None or value is None:
+            continue
+        value = value.strip() if isinstance(value, str) else value
+        if values.setdefault(field, value) is not value and values[field] != value:
+            raise BadRow(f"{field} is given twice, as {brief(values[field])} and {brief(value)}")
+    try:
+        return msgspec.convert(values, row_type, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadRow(_reword(str(error), values)) from None
+
+
+def _reword(message: str, values: Record) -> str:
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
+        return f"{missing[1]} is missing"
+    if wrong := re.fullmatch(r"Expected (.*?)(, got .*)? - at `\$\.(\w+)(.*)`", message):
+        expected = wrong[1].replace("`", "").replace(" | null", "").replace(" | ", " or ")
+        found = "is wrong" if wrong[4] else f"is {brief(values[wrong[3]])}"
+        return f"{wrong[3]}{wrong[4]} {found}: expected {expected}"
+    return message.replace("`", "")

@@ -1,0 +1,161 @@
+"""Files as people save them, turned into UTF-8 lines: plain, gzip or zstd, with any byte order mark."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from kvsim_traces.errors import InputError
+from kvsim_traces.reading.limits import MAX_DOCUMENT_BYTES, MAX_EXPANSION, MAX_FILE_BYTES, MAX_LINE_BYTES
+
+_CHUNK_BYTES = 1 << 18
+_IMPOSTORS = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the data; fetch that with `git lfs pull`",
+    b"<!doctype html": "is an HTML page, perhaps a download's error page; download the raw file",
+    b"<html": "is an HTML page, perhaps a download's error page; download the raw file",
+    b"<?xml": "is an XML page, perhaps a download's error page; download the raw file",
+    b"pk\x03\x04": "is a zip archive or an Excel workbook; unpack it, or save it as CSV",
+    b"bzh9": "is compressed with bzip2; unpack it, or use gzip or zstd",
+    b"\xfd7zxz": "is compressed with xz; unpack it, or use gzip or zstd",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input, which can be read more than once."""
+
+    name: str
+    path: Path | None = None
+    data: bytes = b""  # of a pipe
+
+    def open(self) -> IO[bytes]:
+        return self.path.open("rb") if self.path else io.BytesIO(self.data)
+
+    def chunks(self) -> Iterator[bytes]:
+        """Whole lines of UTF-8, many at a time."""
+        pending: list[bytes] = []
+        line = 1
+        for chunk in self._utf8():
+            end = chunk.rfind(b"\n") + 1
+            if end:
+                yield b"".join([*pending, chunk[:end]])
+                line += chunk.count(b"\n")
+                pending.clear()
+            pending.append(chunk[end:])
+            if len(pending) * _CHUNK_BYTES > MAX_LINE_BYTES and sum(map(len, pending)) > MAX_LINE_BYTES:
+                raise self.error(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB; split it", line)
+        if rest := b"".join(pending):
+            yield rest
+
+    def text(self) -> str:
+        data = bytearray()
+        for chunk in self.chunks():
+            data += chunk
+            if len(data) > MAX_DOCUMENT_BYTES:
+                raise self.error(f"is larger than {MAX_DOCUMENT_BYTES >> 30} GiB; split it, or write JSON lines")
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return data.decode("cp1252", errors="replace")  # what spreadsheets on Windows write
+
+    def head(self) -> bytes:
+        """The first lines that are not blank. Refuses a file that is plainly something else."""
+        head = next((chunk.lstrip() for chunk in self.chunks() if not chunk.isspace()), b"")
+        if not head:
+            raise self.error("is empty; check the step that wrote it")
+        for start, cause in _IMPOSTORS.items():
+            if head[:32].lower().startswith(start):
+                raise self.error(cause)
+        if b"\0" in head[:4096]:
+            raise self.error("is not a text file; unpack it, or export it as JSON lines or CSV")
+        return head
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        return InputError(f"{self.name}, line {line}: {cause}" if line else f"{self.name}: {cause}")
+
+    def _utf8(self) -> Iterator[bytes]:
+        decoder = None
+        for index, chunk in enumerate(self._decompressed()):
+            if index == 0:
+                chunk = chunk.removeprefix(codecs.BOM_UTF8)
+                if encoding := _wide_encoding(chunk):
+                    decoder = codecs.getincrementaldecoder(encoding)()
+            if decoder:
+                try:
+                    chunk = decoder.decode(chunk).encode()
+                except UnicodeError:
+                    raise self.error("starts as UTF-16 or UTF-32 but is damaged; save it as UTF-8") from None
+            if index == 0:
+                old_mac_endings = b"\n" not in chunk
+            yield chunk.replace(b"\r", b"\n") if old_mac_endings and b"\r\n" not in chunk else chunk
+
+    def _decompressed(self) -> Iterator[bytes]:
+        try:
+            with self.open() as file:
+                stream = _decompressor(file)
+                size = 0
+                while chunk := stream.read(_CHUNK_BYTES):
+                    size += len(chunk)
+                    if size > MAX_FILE_BYTES or size > max(MAX_LINE_BYTES, MAX_EXPANSION * file.tell()):
+                        limit = f"{MAX_FILE_BYTES >> 30} GiB, or {MAX_EXPANSION} times its own size"
+                        raise self.error(f"unpacks to more than the limit of {limit}; unpack and split it")
+                    yield chunk
+        except PermissionError:
+            raise self.error("may not be read; check its permissions") from None
+        except (EOFError, OSError, zlib.error) as error:
+            raise self.error(f"is cut short or damaged ({error}); copy or download it again") from None
+
+
+def open_source(path: str | os.PathLike[str]) -> Source:
+    """A file, a pipe, or standard input for `-`."""
+    if str(path) == "-":
+        return _from_pipe("standard input", sys.stdin.buffer)
+    file = Path(path).expanduser()
+    if not os.path.exists(file):
+        folder = file.parent
+        nearby = sorted(entry for entry in os.listdir(folder) if entry[0] != ".") if os.path.isdir(folder) else []
+        hint = f"{folder} holds: {', '.join(nearby[:12])}{', ...' * (len(nearby) > 12)}" if nearby else "check the path"
+        raise InputError(f"{path}: no such file; {hint}")
+    if file.is_dir():
+        raise InputError(f"{path}: is a folder; name a file in it")
+    if file.is_file():
+        return Source(str(path), file)
+    with file.open("rb") as pipe:
+        return _from_pipe(str(path), pipe)
+
+
+def _from_pipe(name: str, pipe: IO[bytes]) -> Source:
+    data = bytearray()
+    while chunk := pipe.read(_CHUNK_BYTES):
+        data += chunk
+        if len(data) > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{name}: is larger than the limit of {MAX_DOCUMENT_BYTES >> 30} GiB; pass a file")
+    return Source(name, data=bytes(data))
+
+
+def _decompressor(file: IO[bytes]) -> IO[bytes]:
+    magic = file.read(4)
+    file.seek(0)
+    if magic[:2] == b"\x1f\x8b":
+        return cast(IO[bytes], gzip.GzipFile(fileobj=file))
+    if magic == b"\x28\xb5\x2f\xfd":
+        import pyarrow
+
+        return cast(IO[bytes], pyarrow.CompressedInputStream(file, "zstd"))
+    return file
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, UTF-16 shows as a zero beside each ASCII character.
+    zeros = tuple(byte == 0 for byte in head[:6])
+    return "utf-16-le" if zeros == (False, True) * 3 else "utf-16-be" if zeros == (True, False) * 3 else None

@@ -1,0 +1,109 @@
+"""The Trace: requests in arrival order, and the prefixes that they share. It holds no text and no ids."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvsim_traces.blocks import Blocks
+from kvsim_traces.lanes import renumber
+
+Column: TypeAlias = NDArray[np.int64]
+NS_PER_S = 10**9
+REQUEST_COLUMNS = ("arrival_ns", "prompt_tokens", "output_tokens", "conversation", "delay_ns", "tip")
+LANE_COLUMNS = ("lane_parent", "lane_start")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where a trace came from and how it was understood."""
+
+    name: str
+    format: str
+    block_size: int | None = None
+    """Tokens that an id stood for; None where they vary or there were no ids."""
+    time_unit: str | None = None
+    notes: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The reading options that were given: with `paths`, all it takes to read the trace again."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """Requests in arrival order. Get one from `load_trace` or `generate`."""
+
+    origin: Origin
+    arrival_ns: Column
+    prompt_tokens: Column
+    output_tokens: Column
+    conversation: Column
+    """A number shared by the turns of a conversation, or -1."""
+    delay_ns: Column
+    """The time from the previous turn's finish to this turn's arrival, or -1 where `arrival_ns` is fixed."""
+    tip: Column
+    """The lane of the prompt's last token; of the answer's where answers recur."""
+    lane_parent: Column
+    lane_start: Column
+    answers_recur: bool = False
+    """Whether a later prompt can reuse the KV of an answer."""
+
+    def __len__(self) -> int:
+        return len(self.tip)
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.origin.name} ({self.origin.format}): {len(self):,} requests, "
+            f"{int(self.prompt_tokens.sum()):,} prompt tokens, {self.duration_s:,.6g} s"
+        )
+
+    @property
+    def duration_s(self) -> float:
+        return int(self.arrival_ns[-1] - self.arrival_ns[0]) / NS_PER_S
+
+    @property
+    def known_tokens(self) -> Column:
+        """How far each request's tokens lie on its lanes."""
+        return self.prompt_tokens + self.output_tokens * self.answers_recur
+
+    def head(self, requests: int | None) -> Trace:
+        """The first requests; all of them for None."""
+        if requests is None or requests >= len(self):
+            return self
+        columns = {name: getattr(self, name)[:requests] for name in REQUEST_COLUMNS}
+        return dataclasses.replace(self, **columns)
+
+    def take(self, requests: Column) -> Trace:
+        """These requests in this order, with lanes as if no others had been seen."""
+        columns = {name: getattr(self, name)[requests] for name in REQUEST_COLUMNS}
+        lengths = self.known_tokens[requests]
+        lanes = renumber(self.lane_parent.tolist(), self.lane_start.tolist(), columns["tip"].tolist(), lengths.tolist())
+        columns["lane_parent"], columns["lane_start"], columns["tip"] = (np.array(x, np.int64) for x in lanes)
+        return dataclasses.replace(self, **columns)
+
+    def blocks(self, block_size: int, speedup: float = 1.0) -> Blocks:
+        return Blocks(
+            block_size,
+            scale_ns(self.arrival_ns, speedup).tolist(),
+            self.prompt_tokens.tolist(),
+            self.output_tokens.tolist(),
+            self.tip.tolist(),
+            self.lane_parent.tolist(),
+            self.lane_start.tolist(),
+            self.answers_recur,
+        )
+
+    def fingerprint(self) -> str:
+        """A hash of the requests, whatever the file's name, encoding or compression."""
+        digest = hashlib.sha256(bytes([self.answers_recur]))
+        for name in REQUEST_COLUMNS + LANE_COLUMNS:
+            digest.update(getattr(self, name).astype("<i8").tobytes())
+        return digest.hexdigest()
+
+
+def scale_ns(times_ns: Column, speedup: float) -> Column:
+    return times_ns if speedup == 1 else np.rint(times_ns / speedup).astype(np.int64)
