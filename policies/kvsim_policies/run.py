@@ -21,6 +21,7 @@ class Run:
         self.time_ns = 0  # the simulated time at which they last went idle
         self.request = 0  # the request that last released them
         self.deepest = hi  # the most blocks that a sequence through them has had
+        self.is_copy = False  # all of them were cached already when these were stored, as vLLM allows
         self.refs = 0  # sequences that pin them now
         self.key = 0.0  # what `rank` returned
         self.data: Any = None  # the policy's own; the two halves of a split run share it
@@ -53,8 +54,8 @@ class Run:
         return f"Run(lane={self.lane.id}, lo={self.lo}, hi={self.hi}, hits={self.hits}, refs={self.refs})"
 
 
-def split_off_head(run: Run, at: int) -> Run:
-    """Shortens `run` to start at `at`, and returns its former front as a run with the same history."""
+def head_of(run: Run, at: int) -> Run:
+    """The blocks of a run before `at`, as a run with the same history."""
     head = Run(run.lane, run.lo, at, run.born)
     head.tick = run.tick
     head.hits = run.hits
@@ -62,8 +63,8 @@ def split_off_head(run: Run, at: int) -> Run:
     head.time_ns = run.time_ns
     head.request = run.request
     head.deepest = run.deepest
+    head.is_copy = run.is_copy
     head.refs = run.refs
     head.key = run.key
     head.data = run.data
-    run.lo = at
     return head

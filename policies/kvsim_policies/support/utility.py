@@ -27,6 +27,7 @@ class Utility:
         self._per_step = 0.0
         self._least = 0.0
         self._per_efficiency = 0.0
+        self._spacing = 1e-3  # about how far apart the lowest utilities have lain
 
     def scale(self, candidates: Any) -> None:
         """Sets the min-max scales. They hold for all victims of one eviction."""
@@ -47,25 +48,30 @@ class Utility:
         self._per_efficiency = self._alpha / spread if spread > 0 else 0.0
 
     def lowest_tail(self, candidates: Any, leaves: bool) -> Run:
-        """The run whose last block has the lowest utility."""
+        """The run whose last block has the lowest utility; on a tie the deeper, then the older copy."""
         runs: list[Run] = candidates
         best = runs[0]
         lowest = 1e300
         for run in runs:
             if not (leaves and run.idle_children):
                 utility = self._of(run, run.hi - 1)
-                if utility < lowest or (utility == lowest and _first_on_tie(run, run.hi, best, best.hi)):
+                if utility < lowest or (utility == lowest and (-run.hi, run.born) < (-best.hi, best.born)):
                     best, lowest = run, utility
         return best
 
     def lowest_heads(self, candidates: Any, blocks: int) -> list[tuple[Run, int]]:
         """The `blocks` lowest blocks, as counts from the heads of runs."""
         runs: list[Run] = candidates
-        # A run with enough blocks of its own bounds the utility of every victim, which rules most runs out.
-        bound = 1e300
+        least = 1e300
         for run in runs:
-            if run.hi - run.lo >= blocks:
-                bound = min(bound, self._of(run, run.lo + blocks - 1))
+            least = min(least, self._of(run, run.lo))
+        # Ordering all runs is what costs. Guess how high the victims reach, and order only those below.
+        while (victims := self._lowest_below(runs, blocks, least + blocks * self._spacing)) is None:
+            self._spacing *= 2
+        self._spacing = max(0.95 * self._spacing, 1e-12)
+        return [(head.run, head.position - head.run.lo) for head in victims]
+
+    def _lowest_below(self, runs: list[Run], blocks: int, bound: float) -> list[_Head] | None:
         heap: list[_Head] = []
         for run in runs:
             utility = self._of(run, run.lo)
@@ -76,24 +82,25 @@ class Utility:
         victims: list[_Head] = []
         for _ in range(blocks):
             head = heap[0]
+            if head.utility > bound:
+                return None
             if head.position == head.run.lo:
                 victims.append(head)
             head.position += 1
             head.utility = self._of(head.run, head.position) if head.position < head.run.hi else 1e300
             _sink(heap, 0)
-        return [(head.run, head.position - head.run.lo) for head in victims]
+        return victims
 
     def _of(self, run: Run, position: int) -> float:
         recency = (run.step - self._oldest) * self._per_step
         return recency + (self._efficiencies[position] - self._least) * self._per_efficiency
 
 
-def _first_on_tie(run: Run, position: int, other: Run, other_position: int) -> bool:
-    return position > other_position if position != other_position else run.born < other.born
-
-
 def _lower(a: _Head, b: _Head) -> bool:
-    return a.utility < b.utility if a.utility != b.utility else _first_on_tie(a.run, a.position, b.run, b.position)
+    """On a tie the less efficient block goes, as in the published example; then the older copy."""
+    if a.utility != b.utility:
+        return a.utility < b.utility
+    return a.position < b.position if a.position != b.position else a.run.born < b.run.born
 
 
 def _sink(heap: list[_Head], slot: int) -> None:

@@ -10,12 +10,23 @@ class RunIndex:
     def __init__(self) -> None:
         self.lanes: dict[Lane, list[Run]] = {}
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Run) -> bool:
+        """Whether its lane had runs before."""
         runs = self.lanes.get(run.lane)
         if runs is None:
             self.lanes[run.lane] = [run]
-        else:
-            runs.insert(_first_from(runs, run.lo + 1), run)
+            return False
+        runs.insert(_first_from(runs, run.lo + 1), run)
+        return True
+
+    def has_original(self, run: Run) -> bool:
+        """Whether one older run holds all of this run's blocks."""
+        for other in self.lanes[run.lane]:
+            if other is run:
+                break
+            if other.hi >= run.hi:
+                return True
+        return False
 
     def remove(self, run: Run) -> None:
         runs = self.lanes[run.lane]
@@ -26,6 +37,14 @@ class RunIndex:
         while runs[slot] is not run:
             slot += 1
         runs.pop(slot)
+
+    def move_start(self, run: Run, lo: int) -> None:
+        if len(self.lanes[run.lane]) == 1:
+            run.lo = lo
+        else:
+            self.remove(run)
+            run.lo = lo
+            self.add(run)
 
 
 class Cursor:

@@ -10,7 +10,7 @@ from typing import Any
 from kvsim.cache.heap import RunHeap
 from kvsim.cache.index import Cursor, RunIndex
 from kvsim_policies.contract import OfflinePolicy, Policy, PolicyError, hook
-from kvsim_policies.run import Run, split_off_head
+from kvsim_policies.run import Run, head_of
 from kvsim_policies.support.future import Future
 from kvsim_traces.blocks import Lane, segment_end
 
@@ -87,7 +87,8 @@ class BlockPool:
                 run = Run(path[index], hold.named, end, self._tick)
                 run.refs = 1
                 run.step = self.step
-                self.index.add(run)
+                if self.index.add(run):
+                    run.is_copy = self.index.has_original(run)
                 hold.runs.append(run)
                 hold.named = end
                 if self._on_store is not None:
@@ -133,12 +134,16 @@ class BlockPool:
         return self._heap.runs
 
     def evict(self, run: Run, lo: Any, hi: Any) -> None:
+        # NumPy's integers are no `int` to compiled code.
+        self._evict_checked(run, lo if isinstance(lo, int) else int(lo), hi if isinstance(hi, int) else int(hi))
+
+    def _evict_checked(self, run: Run, lo: int, hi: int) -> None:
         if run.slot < 0:
             raise PolicyError(f"evicted {run}, which is not one of pool.candidates")
         if not run.lo <= lo < hi <= run.hi or (self._leaves_only and hi != run.hi):
             rule = "a tail of it, or set leaves_only = False" if self._leaves_only else "a part of it"
             raise PolicyError(f"evicted blocks {lo} to {hi} of {run}; evict {rule}")
-        self._evict(run, int(lo), int(hi))
+        self._evict(run, lo, hi)
 
     # The mechanics.
 
@@ -181,10 +186,9 @@ class BlockPool:
 
     def _split(self, run: Run, at: int) -> Run:
         """Returns the head. The old object stays the tail, and so keeps its children and its place in the heap."""
-        self.index.remove(run)
-        head = split_off_head(run, at)
+        head = head_of(run, at)
+        self.index.move_start(run, at)
         self.index.add(head)
-        self.index.add(run)
         if run.refs:
             head.head = run.head
             run.head = head
@@ -253,9 +257,7 @@ class BlockPool:
         if run.lo < lo:
             run.hi = lo
         elif hi < run.hi:
-            self.index.remove(run)
-            run.lo = hi
-            self.index.add(run)
+            self.index.move_start(run, hi)
         else:
             self.index.remove(run)
             self._unlink(run)
