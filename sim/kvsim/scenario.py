@@ -1,7 +1,7 @@
 """What follows from a simulation's settings: the size of its pool, its costs, and what the user should be told."""
 
-from kvsim.costs.roofline import roofline
 from kvsim.costs.step import StepCost, fixed_step
+from kvsim.costs.timing import Timing
 from kvsim.settings import Settings
 from kvsim.units import format_bytes
 from kvsim_traces.errors import InputError
@@ -16,6 +16,11 @@ class Scenario:
         self.settings = settings
         self.notes: list[str] = []
         self._check_model()
+        self._timing = Timing(settings.model, settings.gpu, settings.tp, settings.kv_dtype)
+        if settings.step_ms is not None and settings.sampling_mask:
+            self.notes.append("--step-ms is the whole step, so --sampling-mask adds nothing to it.")
+        if settings.capacity is None and (own := settings.gpu.own_profile) and own.device_type == "cpu":
+            self.notes.append("A CPU profile has no GPU memory, so the default capacity is an h100's.")
         self.block_bytes = settings.block_size * settings.model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
         self.capacity_blocks = self._capacity_blocks()
         self.capacity_bytes = self.capacity_blocks * self.block_bytes
@@ -28,25 +33,18 @@ class Scenario:
             return "none"
         if settings.step_ms is not None:
             return f"a fixed step of {settings.step_ms:g} ms"
-        return f"an estimate from the {settings.gpu} datasheet (roofline)"
+        return self._timing.describe()
 
     def step_cost(self) -> StepCost:
         settings = self.settings
         if settings.step_ms is not None:
             return fixed_step(settings.step_ms / 1000)
-        return roofline(settings.model, settings.gpu, settings.tp, settings.kv_dtype)
+        return self._timing.step_cost(settings.slot_mapping, settings.sampling_mask)
 
     def _check_model(self) -> None:
-        model, tp = self.settings.model, self.settings.tp
-        heads, kv_heads = model.attention.heads, model.attention.kv_heads
-        degrees = [
-            n
-            for n in range(1, min(heads, 1024) + 1)
-            if heads % n == 0 and max(kv_heads, n) % min(kv_heads or 1, n) == 0
-        ]
-        if tp not in degrees:
-            raise InputError(f"--tp {tp} does not divide the heads of {model}; use {', '.join(map(str, degrees))}")
-        if self.settings.kv_dtype == "fp8_ds_mla" and kv_heads:
+        model = self.settings.model
+        model.check_parallelism(self.settings.tp)
+        if self.settings.kv_dtype == "fp8_ds_mla" and model.attention.kv_heads:
             raise InputError(f"--kv-dtype fp8_ds_mla is for models with latent attention, not {model}; use fp8")
         if model.sliding_layers:
             self.notes.append(f"The sliding-window layers of {model} keep KV for every token, as in a uniform pool.")

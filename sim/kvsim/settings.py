@@ -11,6 +11,7 @@ from kvsim import units
 from kvsim.costs.gpu import Gpu, load_gpu
 from kvsim.costs.hf_config import load_model
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
+from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
 from kvsim.plugins import Plugin, load_plugin
 from kvsim.units import Capacity
 from kvsim_policies import POLICIES
@@ -43,10 +44,14 @@ class Settings:
     engine: str = option("vllm", choice("vllm"), "Whose cache rules.", _CACHE)
 
     model: Model = option("llama-3.1-8b", load_model, "A preset, or a Hugging Face config.json.", _HARDWARE)
-    gpu: Gpu = option("h100", load_gpu, "A preset.", _HARDWARE)
+    gpu: Gpu = option("h100", load_gpu, "A preset, or a profile from `kvsim calibrate`.", _HARDWARE)
     tp: int = option(1, integer(1, 1024), "GPUs that share one replica by tensor parallelism.", _HARDWARE)
     kv_dtype: str = option("auto", choice(*KV_ELEMENT_BYTES), "auto (16 bits), fp8 or fp8_ds_mla.", _HARDWARE)
     step_ms: float | None = option(None, number(1e-6, 1e6), "A fixed step time in place of the GPU's.", _HARDWARE)
+    slot_mapping: str = option("gpu", choice(*SLOT_MAPPINGS), "Where slots are mapped: gpu, numpy or torch.", _HARDWARE)
+    sampling_mask: bool = option(False, switch, "Each step also returns the sampling mask.", _HARDWARE)
+    swap_kernel: str = option("tuned", choice(*SWAP_KERNELS), "How blocks are copied: tuned or per-page.", _HARDWARE)
+    kv_layout: str = option("per-layer", choice(*LAYOUTS), "per-layer or block-outermost.", _HARDWARE)
 
     mode: str = option(
         "serving",

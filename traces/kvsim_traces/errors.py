@@ -1,6 +1,7 @@
 """The one exception that means "mend your input", and helpers that word it."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -20,3 +21,9 @@ def brief(value: object, width: int = 60) -> str:
     """A user's value, quoted and short enough for a message."""
     text = repr(value)
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def require(package: str, extra: str, purpose: str) -> None:
+    """Refuses to go on without an optional dependency."""
+    if importlib.util.find_spec(package) is None:
+        raise InputError(f'{package} is needed for {purpose}; in the kvsim folder, run: pip install ".[{extra}]"')

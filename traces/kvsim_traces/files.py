@@ -44,3 +44,11 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     if not os.path.isdir(target.parent):
         raise InputError(f"{path}: the folder {target.parent} does not exist; create it first")
     return target
+
+
+def check_version(name: str, kind: str, found: object, newest: int) -> None:
+    """Every file that users store carries a format version, so that later releases can tell what they are reading."""
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"{name}: is not a kvsim {kind}, as it has no format version; check the path")
+    if found > newest:
+        raise InputError(f"{name}: is a {kind} of format {found}, and this kvsim reads up to {newest}; upgrade kvsim")

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from kvsim.cli import compare, listing
+from kvsim.cli import calibrate, compare, listing
 from kvsim.cli.output import tell
 from kvsim.version import VERSION, build_kind
 from kvsim_traces.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("compare")(compare.compare)
+app.command("calibrate")(calibrate.calibrate)
 app.command("list")(listing.list_choices)
 
 

@@ -34,7 +34,9 @@ def _models() -> str:
 
 
 def _gpus() -> str:
-    rows = [[name, "roofline estimate", format_bytes(gpu.memory_bytes)] for name, gpu in GPUS.items()]
+    rows = [
+        [name, "measured" if gpu.profile else "estimate", format_bytes(gpu.memory_bytes)] for name, gpu in GPUS.items()
+    ]
     return aligned([["GPU", "timing", "memory"], *rows], left=2)
 
 

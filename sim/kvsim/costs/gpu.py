@@ -1,13 +1,17 @@
-"""GPUs by their datasheets."""
+"""GPUs: their datasheets, and the profiles measured on them."""
 
+import functools
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
+from kvsim.costs.profile import Profile, read_profile
 from kvsim_traces.errors import unknown
 
 _MIB = 1 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gpu:
     name: str
     memory_bytes: int
@@ -15,6 +19,11 @@ class Gpu:
     memory_bytes_per_s: float
     host_bytes_per_s: float  # one direction of its PCIe link
     peer_bytes_per_s: float  # one direction, to another GPU
+    own_profile: Profile | None = None
+
+    @property
+    def profile(self) -> Profile | None:
+        return self.own_profile or _shipped_profile(self.name)
 
     def __str__(self) -> str:
         return self.name
@@ -33,9 +42,23 @@ GPUS = {
 
 
 def load_gpu(wanted: object) -> Gpu:
+    """A preset by name, or a profile that `kvsim calibrate` wrote."""
     if isinstance(wanted, Gpu):
         return wanted
-    name = str(wanted).strip().lower()
-    if name not in GPUS:
-        raise unknown("GPU", wanted, GPUS)
-    return GPUS[name]
+    name = str(wanted).strip()
+    if name.lower() in GPUS:
+        return GPUS[name.lower()]
+    if not name.endswith(".json") and not os.path.exists(name):
+        raise unknown("GPU", name, GPUS, "the path of a profile from `kvsim calibrate`")
+    profile = read_profile(name)
+    rates = profile.rates
+    known = (gpu for gpu in GPUS.values() if gpu.name in profile.device.lower())
+    peer_bytes_per_s = next((gpu.peer_bytes_per_s for gpu in known), rates.out_bytes_per_s)  # else over PCIe
+    measured = rates.flops_per_s, rates.memory_bytes_per_s, rates.out_bytes_per_s
+    return Gpu(name, profile.memory_bytes, *measured, peer_bytes_per_s, profile)
+
+
+@functools.cache
+def _shipped_profile(name: str) -> Profile | None:
+    path = Path(__file__).parent / "presets" / f"{name}.json"
+    return read_profile(path) if path.exists() else None

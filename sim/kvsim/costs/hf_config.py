@@ -49,11 +49,11 @@ def load_model(wanted: object) -> Model:
     name = str(wanted).strip()
     known = presets()
     if name.lower() in known:
-        return _read(_Config(name.lower(), known[name.lower()]))
+        return model_from_fields(name.lower(), known[name.lower()])
     if not os.path.exists(os.path.expanduser(name)) and not name.endswith(".json"):
         raise unknown("model", name, known, "the path of a config.json")
     path = Path(name, "config.json") if Path(name).expanduser().is_dir() else Path(name)
-    return _read(_Config(name, read_object(open_source(path))))
+    return model_from_fields(name, read_object(open_source(path)))
 
 
 class _Config:
@@ -94,7 +94,8 @@ def _squashed(fields: dict[str, Any]) -> dict[str, Any]:
     return {squash(key): value for key, value in fields.items()}
 
 
-def _read(config: _Config) -> Model:
+def model_from_fields(name: str, fields: dict[str, Any]) -> Model:
+    config = _Config(name, fields)
     width = config.count("hidden_size", "n_embd", "d_model")
     if config.flag("is_encoder_decoder"):
         raise config.error("is an encoder-decoder model; only decoder-only models have a prefix cache like this")

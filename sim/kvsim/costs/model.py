@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kvsim.costs.step import attention_pairs
+from kvsim_traces.errors import InputError
 from kvsim_traces.trace import Column
 
 KV_ELEMENT_BYTES = {"auto": 2, "bf16": 2, "fp16": 2, "fp8": 1, "fp8_e4m3": 1, "fp8_e5m2": 1, "fp8_ds_mla": 1}
@@ -93,6 +94,12 @@ class Model:
     def flops_per_token(self) -> int:
         """Without attention over the context. The 6 FLOPs for each element of a Mamba state are an estimate."""
         return 2 * self.active_weights + 6 * self.mamba_layers * self.mamba.ssm_elements
+
+    def check_parallelism(self, tp: int) -> None:
+        heads, kv_heads = self.attention.heads, self.attention.kv_heads or 1
+        degrees = [n for n in range(1, 1025) if heads % n == 0 and max(kv_heads, n) % min(kv_heads, n) == 0]
+        if tp not in degrees:
+            raise InputError(f"--tp {tp} does not divide the heads of {self}; use {', '.join(map(str, degrees))}")
 
     def kv_bytes_per_token(self, tp: int = 1, kv_dtype: str = "auto") -> int:
         """On all GPUs of a replica together. Every layer pays for every token, as in a uniform pool."""

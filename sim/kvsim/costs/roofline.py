@@ -1,50 +1,61 @@
 """An estimate of step time: each part takes the longer of its arithmetic and its memory traffic."""
 
+from dataclasses import dataclass
+
 from kvsim.costs.gpu import Gpu
 from kvsim.costs.model import Model
-from kvsim.costs.step import Curve, StepCost, attention_pairs, constant
+from kvsim.costs.step import attention_pairs
 
-# Assumed shares of the datasheet's rates.
+# Assumptions: the shares of the peak rates that kernels reach, and the time that starting them takes.
 _FLOPS_SHARE = 0.6
-_BANDWIDTH_SHARE = 0.8
-_SIZES = sorted({round(2 ** (half / 2)) for half in range(31)})
+_BANDWIDTH_SHARE = 0.85
+_LAYER_START_S = 25e-6
+_KERNEL_START_S = 8e-6
 
 
-def roofline(model: Model, gpu: Gpu, tp: int, kv_dtype: str) -> StepCost:
-    def seconds(flops: float, moved_bytes: float) -> float:
-        arithmetic_s = flops / (gpu.flops_per_s * _FLOPS_SHARE)
-        return max(arithmetic_s, moved_bytes / (gpu.memory_bytes_per_s * _BANDWIDTH_SHARE)) / tp
+@dataclass(frozen=True)
+class Roofline:
+    """The terms of `StepCost`, in seconds, each as a function of its size."""
 
-    def dense_s(tokens: int) -> float:
-        return seconds(tokens * model.flops_per_token, weight_bytes_read(model, tokens)) + all_reduce_s(
-            model, gpu, tp, tokens
-        )
+    model: Model
+    gpu: Gpu
+    tp: int
+    kv_dtype: str = "auto"
 
-    kv_bytes = model.kv_bytes_per_token(tp, kv_dtype)
-    pair_flops = model.attention_layers * model.attention.flops_per_pair
-    return StepCost(
-        dense=Curve(_SIZES, [dense_s(n) for n in _SIZES]),
-        sampling=Curve(_SIZES, [seconds(2 * n * model.head_weights, 2 * model.head_weights) for n in _SIZES]),
-        decode=constant(0.0),
-        context_s=seconds(pair_flops, kv_bytes),
-        chunk=Curve(_SIZES, [seconds(attention_pairs(n, 0) * pair_flops, n * kv_bytes) for n in _SIZES]),
-        prefix=Curve(_SIZES, [seconds(n * pair_flops, kv_bytes) for n in _SIZES]),
-        window_tokens=model.window_tokens,
-        window_share=model.sliding_layers / model.attention_layers,
-    )
+    def dense(self, tokens: int) -> float:
+        model = self.model
+        # Tokens are taken to choose their experts evenly and independently.
+        unused_share = (1 - model.active_experts / max(model.experts, 1)) ** tokens
+        read_bytes = model.expert_weights * model.bytes_per_expert_weight * (1 - unused_share)
+        read_bytes += model.shared_weights * model.bytes_per_weight
+        starts_s = (model.attention_layers + model.mamba_layers) * _LAYER_START_S
+        return starts_s + self._seconds(tokens * model.flops_per_token, read_bytes)
 
+    def sampling(self, rows: int) -> float:
+        return _KERNEL_START_S + self._seconds(2 * rows * self.model.head_weights, 2 * self.model.head_weights)
 
-def weight_bytes_read(model: Model, tokens: int) -> float:
-    """In one step. Tokens are taken to choose their experts evenly and independently."""
-    unused_share = (1 - model.active_experts / max(model.experts, 1)) ** tokens
-    experts_bytes = model.expert_weights * model.bytes_per_expert_weight * (1 - unused_share)
-    return model.shared_weights * model.bytes_per_weight + experts_bytes
+    def decode(self, sequences: int) -> float:
+        return self.model.attention_layers * _KERNEL_START_S
 
+    def chunk(self, tokens: int) -> float:
+        return self.decode(1) + self._attention_s(attention_pairs(tokens, 0), tokens)
 
-def all_reduce_s(model: Model, gpu: Gpu, tp: int, tokens: int) -> float:
-    """Each mixer and MLP ends with a ring all-reduce of 16-bit activations, taken to start in 10 microseconds."""
-    if tp == 1:
-        return 0.0
-    sent_bytes = 2 * (tp - 1) / tp * tokens * model.hidden_size * 2
-    reductions = model.attention_layers + model.mamba_layers + model.mlp_layers
-    return reductions * (10e-6 + sent_bytes / (gpu.peer_bytes_per_s * _BANDWIDTH_SHARE))
+    def prefix(self, tokens: int) -> float:
+        return self._attention_s(tokens, 1)
+
+    def all_reduce(self, tokens: int) -> float:
+        """Each mixer and MLP ends with a ring all-reduce of 16-bit activations."""
+        if self.tp == 1:
+            return 0.0
+        model = self.model
+        sent_bytes = 2 * (self.tp - 1) / self.tp * tokens * model.hidden_size * 2
+        reductions = model.attention_layers + model.mamba_layers + model.mlp_layers
+        return reductions * (_KERNEL_START_S + sent_bytes / (self.gpu.peer_bytes_per_s * _BANDWIDTH_SHARE))
+
+    def _attention_s(self, pairs: int, kv_tokens: int) -> float:
+        flops = pairs * self.model.attention_layers * self.model.attention.flops_per_pair
+        return self._seconds(flops, kv_tokens * self.model.kv_bytes_per_token(self.tp, self.kv_dtype))
+
+    def _seconds(self, flops: float, moved_bytes: float) -> float:
+        arithmetic_s = flops / (self.gpu.flops_per_s * _FLOPS_SHARE)
+        return max(arithmetic_s, moved_bytes / (self.gpu.memory_bytes_per_s * _BANDWIDTH_SHARE)) / self.tp
