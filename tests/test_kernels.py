@@ -49,6 +49,23 @@ def test_listed_blocks_arrive_bit_for_bit_and_no_others_change(device, kernel, l
     assert torch.equal(source_bits, before)
 
 
+@pytest.mark.parametrize("page", [4096, 2**20])
+def test_a_swap_keeps_its_place_in_the_stream(device, page):
+    (bits, cache), (_, host) = (
+        cache_of("block-outermost", 9, page, device, 1),
+        cache_of("block-outermost", 9, page, "cpu", 2, device == "cuda"),
+    )
+    pairs = kernels.block_pairs([(block, block) for block in range(9)])
+    expected = bits + 2
+    if device == "cuda":
+        torch.cuda._sleep(10**8)  # a swap that did not wait would run ahead of the next line
+    bits += 1
+    kernels.swap(cache, host, pairs)
+    bits.zero_()
+    kernels.swap(host, cache, pairs)
+    assert torch.equal(bits + 1, expected)
+
+
 @pytest.mark.parametrize("kernel", [kernels.swap, kernels.swap_per_page])
 @pytest.mark.parametrize(
     ("pairs", "cause"),

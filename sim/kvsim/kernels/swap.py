@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kvsim.kernels import triton_kernels
+from kvsim.kernels.batched_copy import copy_batch
 
-# From this size on the copy engine, at one call a page, beats a kernel.
+# From this size on the copy engine beats a kernel.
 _LARGE_PAGE_BYTES = 1 << 20
 
 
@@ -28,6 +30,7 @@ class KvCache:
         aligned = self.page_bytes % 16 == 0 and all(slab.data_ptr() % 16 == 0 for slab in slabs)
         self.addressable = aligned and all(slab.is_cuda or slab.is_pinned() for slab in slabs)
         """Whether a GPU kernel can read and write it."""
+        self.addresses = np.array([slab.data_ptr() for slab in self.slabs])
         self._addresses: dict[torch.device, Tensor] = {}
 
     @classmethod
@@ -40,9 +43,12 @@ class KvCache:
         """From one tensor of [blocks, layers, ...], in which a block is one page."""
         return cls([tensor])
 
+    def page_addresses(self, blocks: list[int]) -> NDArray[np.int64]:
+        return np.ravel(self.addresses[:, None] + np.array(blocks) * self.page_bytes)
+
     def addresses_on(self, device: torch.device) -> Tensor:
         if device not in self._addresses:
-            self._addresses[device] = torch.tensor([slab.data_ptr() for slab in self.slabs], device=device)
+            self._addresses[device] = torch.from_numpy(self.addresses).to(device)
         return self._addresses[device]
 
 
@@ -58,12 +64,15 @@ def swap_per_page(source: KvCache, target: KvCache, pairs: Tensor) -> None:
 
 
 def swap(source: KvCache, target: KvCache, pairs: Tensor) -> None:
-    """The tuned path: one kernel for all pages, or the copy engine where pages are large."""
+    """The tuned path: one batch for the copy engine where pages are large, else one kernel for all pages."""
     sources, targets = _checked(source, target, pairs)
     gpu = source.device if source.device.type == "cuda" else target.device
-    if not sources or source.page_bytes >= _LARGE_PAGE_BYTES:
-        _copy_each_page(source, target, sources, targets)
-    elif triton_kernels.runs_on(gpu) and source.addressable and target.addressable:
+    direct = bool(sources) and gpu.type == "cuda" and source.addressable and target.addressable
+    if source.page_bytes >= _LARGE_PAGE_BYTES:
+        size = source.page_bytes
+        if not (direct and copy_batch(source.page_addresses(sources), target.page_addresses(targets), size, gpu)):
+            _copy_each_page(source, target, sources, targets)
+    elif direct and triton_kernels.runs_on(gpu):
         from kvsim.kernels.triton_kernels.copy import copy_pages
 
         with torch.cuda.device(gpu):

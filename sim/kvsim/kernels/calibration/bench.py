@@ -1,8 +1,8 @@
 """Times work on a device, and keeps every sample."""
 
+import statistics
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TypeVar
 
 import torch
@@ -34,8 +34,14 @@ class Bench:
 
     def latencies_s(self, works: Mapping[str, Work], shape: dict[str, int | str]) -> dict[str, float]:
         """The same for rivals, which take turns: a host and its PCIe switch are shared, and their speed drifts."""
-        synchronized = {kernel: partial(self._until_done, work) for kernel, work in works.items()}
-        return self._record(synchronized, shape, warming_spells=1, spells=11 if len(works) > 1 else 5)
+        calls = {kernel: max(3, self._calls(work)) for kernel, work in works.items()}
+        samples = [Sample(kernel, shape, []) for kernel in works]
+        for _ in range(7 if len(works) > 1 and not self.quick else 3):
+            for sample in samples:
+                each_s = [self._mean_s(works[sample.kernel], 1) for _ in range(calls[sample.kernel])]
+                sample.seconds.append(_rounded(statistics.median(each_s)))
+        self.samples += samples
+        return {sample.kernel: sample.median_s for sample in samples}
 
     def device_s(self, kernel: str, work: Work, **shape: int | str) -> float:
         """The median time under sustained load; on a GPU as a CUDA graph, so without host overhead."""
@@ -46,31 +52,19 @@ class Bench:
                 work()
             work = graph.replay
         # A GPU under load takes a tenth of a second to drop to the clock rate that its power limit allows.
-        return self._record({kernel: work}, shape, warming_spells=8, spells=3)[kernel]
+        calls = self._calls(work)
+        self._mean_s(work, 8 * calls)
+        self.samples.append(Sample(kernel, shape, [_rounded(self._mean_s(work, calls)) for _ in range(3)]))
+        return self.samples[-1].median_s
 
     def verify(self, what: str, right: bool) -> None:
         if not right:
             raise RuntimeError(f"{what} gave a wrong result on {self.device}, so its time would mean nothing")
 
-    def _until_done(self, work: Work) -> None:
-        work()
-        self.synchronize()
-
-    def _record(
-        self, works: Mapping[str, Work], shape: dict[str, int | str], warming_spells: int, spells: int
-    ) -> dict[str, float]:
-        calls = {}
-        for kernel, work in works.items():
-            self._mean_s(work, 1)
-            once_s = self._mean_s(work, 1)
-            calls[kernel] = max(1, min(int(self._spell_s / once_s), 1000))
-            self._mean_s(work, max(1, min(int(warming_spells * self._spell_s / once_s), 1000)))
-        samples = [Sample(kernel, shape, []) for kernel in works]
-        for _ in range(3 if self.quick else spells):
-            for sample in samples:
-                sample.seconds.append(float(f"{self._mean_s(works[sample.kernel], calls[sample.kernel]):.5g}"))
-        self.samples += samples
-        return {sample.kernel: sample.median_s for sample in samples}
+    def _calls(self, work: Work) -> int:
+        """Warms the work up, and returns how many calls of it fill a spell."""
+        self._mean_s(work, 1)
+        return max(1, min(int(self._spell_s / self._mean_s(work, 1)), 1000))
 
     def _mean_s(self, work: Work, calls: int) -> float:
         self.synchronize()
@@ -79,3 +73,7 @@ class Bench:
             work()
         self.synchronize()
         return (time.perf_counter() - start_s) / calls
+
+
+def _rounded(seconds: float) -> float:
+    return float(f"{seconds:.5g}")
