@@ -73,7 +73,7 @@ def test_simulated_steps_match_the_batches_held_out_of_the_fit(gpu):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"model": "mixtral-8x7b"}, "extrapolated from"),
+        ({"model": "qwen3-30b-a3b"}, "extrapolated from"),
         ({"tp": 2}, "all-reduce between GPUs is an estimate"),
         ({"kv_dtype": "fp8"}, "extrapolated from"),
         ({"gpu": "a100"}, "was not measured"),
