@@ -51,7 +51,12 @@ class Shredder(kvsim.Policy):
             pool.evict(run, position, position + 1)
 
 
-ONLINE = [*(name for name in POLICIES if name != "belady"), "flop-efficiency:leaves=true", ShortRunsStay, Shredder]
+ONLINE = [
+    *(name for name in POLICIES if name not in ("belady", "marconi")),
+    "flop-efficiency:leaves=true",
+    ShortRunsStay,
+    Shredder,
+]
 
 
 def capacity(seed, size):

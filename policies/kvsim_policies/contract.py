@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kvsim_policies.run import Run
+from kvsim_policies.run import Release, Run
 from kvsim_policies.support.future import Future
 
 
@@ -47,7 +47,13 @@ class Evictor(Protocol):
 
     @property
     def candidates(self) -> Sequence[Run]:
-        """The runs that may be evicted, the lowest rank first and the rest unordered. `evict` changes this list."""
+        """The runs that may be evicted, in no order. `evict` and `rerank` may change this list."""
+
+    def lowest(self, queue: int = 0) -> Run | None:
+        """The candidate of the lowest rank in a queue."""
+
+    def rerank(self, run: Run, rank: float, queue: int = 0) -> None:
+        """Gives an idle run a new rank and queue."""
 
     def evict(self, run: Run, lo: int, hi: int) -> None:
         """Frees a candidate's blocks from `lo` up to `hi`. Under `leaves_only`, `hi` must be `run.hi`."""
@@ -71,6 +77,12 @@ class Policy:
     None means yes, unless `reclaim` or `on_evict` is overridden.
     """
 
+    queues: int = 1
+    """How many queues the candidates are ranked in. A run waits in the one that `run.queue` names."""
+
+    lifetime_s: float | None = None
+    """The lowest candidate is freed once it has been idle this long, even if there is room."""
+
     caches: bool = True
     """False turns prefix caching off."""
 
@@ -92,13 +104,16 @@ class Policy:
     def reclaim(self, pool: Evictor, blocks: int) -> None:
         """Frees exactly `blocks` blocks through `pool.evict`. Override it where ranks change while runs sit idle."""
         while blocks:
-            blocks -= evict_tail(pool, pool.candidates[0], blocks)
+            blocks -= evict_tail(pool, first_candidate(pool, *range(self.queues)), blocks)
 
     def on_store(self, run: Run) -> None:
         """New blocks were cached. They are pinned until their request ends."""
 
     def on_hit(self, run: Run) -> None:
         """A request reuses the run."""
+
+    def on_release(self, release: Release) -> None:
+        """A request is about to let go of its runs."""
 
     def on_split(self, head: Run, tail: Run) -> None:
         """A run was split. The old object is the tail; the head is new."""
@@ -111,6 +126,14 @@ class OfflinePolicy(Policy):
     """A policy that is told the requests to come: a yardstick, which no engine could run."""
 
     future: Future
+
+
+def first_candidate(pool: Evictor, *queues: int) -> Run:
+    """The lowest candidate of the first of these queues that has one."""
+    for queue in queues:
+        if (run := pool.lowest(queue)) is not None:
+            return run
+    raise PolicyError("no candidate is left to evict")
 
 
 def evict_tail(pool: Evictor, run: Run, most: int) -> int:

@@ -1,4 +1,4 @@
-"""The Run: what a policy sees of the cache. Compiled."""
+"""The Run and the Release: what a policy sees of the cache. Compiled."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from kvsim_traces.blocks import Lane
 
 
 class Run:
-    """Consecutive cached blocks of one prefix that share one history. A policy reads all and writes only `data`."""
+    """Consecutive cached blocks of one prefix that share one history. A policy writes only `data` and `queue`."""
 
     def __init__(self, lane: Lane, lo: int, hi: int, born: int) -> None:
         self.lane = lane  # with a position, names a block; usable as a dict key
@@ -24,6 +24,7 @@ class Run:
         self.is_copy = False  # all of them were cached already when these were stored, as vLLM allows
         self.refs = 0  # sequences that pin them now
         self.key = 0.0  # what `rank` returned
+        self.queue = 0  # which of the policy's queues it waits in; set it only while the run is no candidate
         self.data: Any = None  # the policy's own; the two halves of a split run share it
 
         # The cache's bookkeeping.
@@ -53,18 +54,28 @@ class Run:
     def __repr__(self) -> str:
         return f"Run(lane={self.lane.id}, lo={self.lo}, hi={self.hi}, hits={self.hits}, refs={self.refs})"
 
+    def inherit(self, other: Run) -> None:
+        """Takes on the history of the run that this one is split from."""
+        self.born = other.born
+        self.tick = other.tick
+        self.hits = other.hits
+        self.step = other.step
+        self.time_ns = other.time_ns
+        self.request = other.request
+        self.deepest = other.deepest
+        self.is_copy = other.is_copy
+        self.refs = other.refs
+        self.key = other.key
+        self.queue = other.queue
+        self.data = other.data
 
-def head_of(run: Run, at: int) -> Run:
-    """The blocks of a run before `at`, as a run with the same history."""
-    head = Run(run.lane, run.lo, at, run.born)
-    head.tick = run.tick
-    head.hits = run.hits
-    head.step = run.step
-    head.time_ns = run.time_ns
-    head.request = run.request
-    head.deepest = run.deepest
-    head.is_copy = run.is_copy
-    head.refs = run.refs
-    head.key = run.key
-    head.data = run.data
-    return head
+
+class Release:
+    """A request that lets go of its blocks, because it has finished or was preempted."""
+
+    def __init__(self, request: int, path: list[Lane], blocks: int, prompt_tokens: int, output_tokens: int) -> None:
+        self.request = request
+        self.path = path  # its lanes, root first
+        self.blocks = blocks  # where its cached blocks end
+        self.prompt_tokens = prompt_tokens
+        self.output_tokens = output_tokens  # so far

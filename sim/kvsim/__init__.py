@@ -4,7 +4,7 @@ from kvsim.api import compare
 from kvsim.results.comparison import Comparison
 from kvsim.version import VERSION as __version__
 from kvsim_policies.contract import Evictor, Policy
-from kvsim_policies.run import Run
+from kvsim_policies.run import Release, Run
 from kvsim_traces.errors import InputError
 from kvsim_traces.load import load_trace
 from kvsim_traces.trace import Trace
@@ -15,6 +15,7 @@ __all__ = [
     "Evictor",
     "InputError",
     "Policy",
+    "Release",
     "Run",
     "Trace",
     "__version__",

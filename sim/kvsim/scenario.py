@@ -2,8 +2,10 @@
 
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
+from kvsim.engines import check_pairing
 from kvsim.settings import Settings
 from kvsim.units import format_bytes
+from kvsim_policies.token_eviction.cap import Cap
 from kvsim_traces.errors import InputError
 
 _USABLE_SHARE = 0.9  # of a GPU's memory: vLLM's gpu_memory_utilization
@@ -15,6 +17,7 @@ class Scenario:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.notes: list[str] = []
+        check_pairing(settings)
         self._check_model()
         self._timing = Timing(settings.model, settings.gpu, settings.tp, settings.kv_dtype)
         if settings.step_ms is not None and settings.sampling_mask:
@@ -24,6 +27,13 @@ class Scenario:
         self.block_bytes = settings.block_size * settings.model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
         self.capacity_blocks = self._capacity_blocks()
         self.capacity_bytes = self.capacity_blocks * self.block_bytes
+        self.state_slots = 0
+        if settings.engine == "marconi" and settings.capacity and settings.capacity.unit == "bytes":
+            self.capacity_bytes = settings.capacity.amount  # it counts bytes, not blocks
+        elif settings.engine == "vllm" and settings.model.mamba_layers:
+            self._set_aside_states()
+        if self.cap():
+            self.notes.append("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
 
     @property
     def timing(self) -> str:
@@ -41,6 +51,30 @@ class Scenario:
             return fixed_step(settings.step_ms / 1000)
         return self._timing.step_cost(settings.slot_mapping, settings.sampling_mask)
 
+    def cap(self) -> Cap | None:
+        if (sizes := self.settings.token_eviction) is None:
+            return None
+        try:
+            return Cap(self.settings.block_size, sizes.start, sizes.recent, sizes.max, sizes.kvcrush)
+        except ValueError as error:
+            raise InputError(f"--token-eviction {sizes}: {error}") from None
+
+    def _set_aside_states(self) -> None:
+        """Out of a capacity in bytes, and on top of one in blocks or tokens."""
+        settings, share = self.settings, self.settings.state_fraction
+        if settings.capacity is None or settings.capacity.unit == "bytes":
+            self.capacity_blocks = max(int(self.capacity_blocks * (1 - share)), 1)
+        kv_bytes, state_bytes = self.capacity_blocks * self.block_bytes, settings.model.state_bytes
+        self.state_slots = int(kv_bytes * share / (1 - share)) // state_bytes
+        self.capacity_bytes = kv_bytes + self.state_slots * state_bytes
+        self.notes.append(
+            f"{settings.model} is a hybrid, so a hit ends at a stored state ({format_bytes(state_bytes)} each), by "
+            f"Megatron-LM's rules. States get {share:.0%} of the capacity (--state-fraction); those of running "
+            "requests are not counted."
+        )
+        if self.state_slots == 0:
+            self.notes.append("Warning: a capacity has no room for one recurrent state, so nothing hits; raise it.")
+
     def _check_model(self) -> None:
         model = self.settings.model
         model.check_parallelism(self.settings.tp)
@@ -48,8 +82,6 @@ class Scenario:
             raise InputError(f"--kv-dtype fp8_ds_mla is for models with latent attention, not {model}; use fp8")
         if model.sliding_layers:
             self.notes.append(f"The sliding-window layers of {model} keep KV for every token, as in a uniform pool.")
-        if model.mamba_layers:
-            self.notes.append(f"The recurrent states of {model} are not simulated, so hit rates are upper bounds.")
 
     def _spare_bytes(self, tp: int) -> int:
         return int(self.settings.gpu.memory_bytes * _USABLE_SHARE) * tp - self.settings.model.weight_bytes

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kvsim import units
@@ -12,7 +12,8 @@ from kvsim.costs.gpu import Gpu, load_gpu
 from kvsim.costs.hf_config import load_model
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
-from kvsim.plugins import Plugin, load_plugin
+from kvsim.engines import ENGINE_DEFAULTS
+from kvsim.plugins import Plugin, load_plugin, parse_pairs
 from kvsim.units import Capacity
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
@@ -25,6 +26,24 @@ _CACHE, _HARDWARE, _REPLAY, _SCHEDULER = "Cache", "Model and GPU", "Replay", "Sc
 
 def _policy(wanted: object) -> Plugin[Policy]:
     return load_plugin(wanted, Policy, POLICIES)
+
+
+@dataclass(frozen=True)
+class TokenEviction:
+    start: int = 32
+    recent: int = 128
+    max: int = 672
+    kvcrush: int = 0
+
+    def __str__(self) -> str:
+        return ":".join(f"{key}={value}" for key, value in vars(self).items() if value)
+
+
+def _token_eviction(wanted: object) -> TokenEviction:
+    pairs = parse_pairs(str(wanted))
+    if not pairs or not set(pairs) <= set(vars(TokenEviction())):
+        raise ValueError("expected sizes in tokens, as in start=32:recent=128:max=672, and perhaps :kvcrush=BLOCKS")
+    return TokenEviction(**{key: integer(0)(value) for key, value in pairs.items()})
 
 
 @dataclass(frozen=True)
@@ -41,7 +60,13 @@ class Settings:
         _CACHE,
     )
     block_size: int = option(16, integer(1, 1 << 20), "Tokens in a block of the pool.", _CACHE)
-    engine: str = option("vllm", choice("vllm"), "Whose cache rules.", _CACHE)
+    engine: str = option("vllm", choice(*ENGINE_DEFAULTS), "Whose cache rules: vllm, sglang or marconi.", _CACHE)
+    state_fraction: float = option(
+        0.5, number(0.001, 0.999), "The share of a hybrid model's capacity that holds recurrent states.", _CACHE
+    )
+    token_eviction: TokenEviction | None = option(
+        None, _token_eviction, "Cap each running sequence, as in start=32:recent=128:max=672.", _CACHE
+    )
 
     model: Model = option("llama-3.1-8b", load_model, "A preset, or a Hugging Face config.json.", _HARDWARE)
     gpu: Gpu = option("h100", load_gpu, "A preset, or a profile from `kvsim calibrate`.", _HARDWARE)
@@ -71,6 +96,9 @@ class Settings:
     reserve_full_isl: bool = option(True, switch, "Admit a request only if its whole prompt fits.", _SCHEDULER)
     decode_jump: bool = option(True, switch, "Skip over plain decode steps. Results are the same.", _SCHEDULER)
 
+    def changed(self, **values: object) -> "Settings":
+        return replace(self, **{name: SETTINGS[name].read(value) for name, value in values.items()})
+
     def plain(self) -> dict[str, Any]:
         """As JSON values that `expand` reads back."""
         values = vars(self).items()
@@ -85,6 +113,9 @@ def expand(values: Mapping[str, object]) -> list[Settings]:
     for name in values:
         if name not in SETTINGS:
             raise unknown("setting", name, SETTINGS)
+    values = {name: value for name, value in values.items() if value is not None}
+    for engine in _axis(SETTINGS["engine"], values.get("engine")):
+        values = ENGINE_DEFAULTS[engine] | values
     axes = {name: _axis(setting, values.get(name)) for name, setting in reversed(SETTINGS.items())}
     if (runs := math.prod(map(len, axes.values()))) > _MAX_RUNS:
         raise InputError(f"the settings combine to {runs:,} runs, above the limit of {_MAX_RUNS:,}; list fewer values")

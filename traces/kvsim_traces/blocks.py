@@ -76,3 +76,15 @@ class Blocks:
 def segment_end(path: list[Lane], index: int, limit: int) -> int:
     """Where `path[index]` stops holding the path's blocks, or `limit` if that is sooner."""
     return min(path[index + 1].first, limit) if index + 1 < len(path) else limit
+
+
+def index_at(path: list[Lane], position: int) -> int:
+    """Which lane of a path holds the block at a position."""
+    lo, hi = 0, len(path) - 1
+    while lo < hi:
+        middle = (lo + hi + 1) >> 1
+        if path[middle].first <= position:
+            lo = middle
+        else:
+            hi = middle - 1
+    return lo

@@ -3,6 +3,10 @@
 `heapq` will not do: a hit takes a run out of the middle, so each run must know its slot.
 """
 
+import math
+from typing import Any
+
+from kvsim_policies.contract import PolicyError
 from kvsim_policies.run import Run
 
 
@@ -54,3 +58,14 @@ def _before(a: Run, b: Run) -> bool:
     if a.tick != b.tick:
         return a.tick < b.tick
     return a.lo > b.lo
+
+
+def checked_rank(rank: Any) -> float:
+    if isinstance(rank, int):
+        return float(rank)
+    if not isinstance(rank, float) and not hasattr(rank, "__float__"):
+        raise PolicyError(f"rank returned {rank!r}; it must return one number")
+    key = float(rank)
+    if math.isnan(key):
+        raise PolicyError("rank returned NaN")
+    return key

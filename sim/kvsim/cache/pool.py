@@ -4,13 +4,13 @@ A block is empty, held without a name (a partial block, or an answer in progress
 sequences, or idle. Empty and idle blocks are both free, and empty ones are always used first.
 """
 
-import math
 from typing import Any
 
-from kvsim.cache.heap import RunHeap
+from kvsim.cache.heap import RunHeap, checked_rank
 from kvsim.cache.index import Cursor, RunIndex
+from kvsim.cache.states import States
 from kvsim_policies.contract import OfflinePolicy, Policy, PolicyError, hook
-from kvsim_policies.run import Run, head_of
+from kvsim_policies.run import Release, Run
 from kvsim_policies.support.future import Future
 from kvsim_traces.blocks import Lane, segment_end
 
@@ -18,9 +18,11 @@ from kvsim_traces.blocks import Lane, segment_end
 class Hold:
     """One sequence's blocks: pinned runs from `lo` up to `named`, then nameless blocks up to `end`."""
 
-    def __init__(self, request: int, path: list[Lane], lo: int = 0) -> None:
+    def __init__(self, request: int, path: list[Lane], prompt_tokens: int, lo: int = 0) -> None:
         self.request = request
         self.path = path
+        self.prompt_tokens = prompt_tokens
+        self.output_tokens = 0  # set before a release, for the policy
         self.runs: list[Run] = []
         self.lo = lo
         self.named = lo
@@ -28,7 +30,8 @@ class Hold:
 
 
 class BlockPool:
-    def __init__(self, capacity: int, policy: Policy) -> None:
+    def __init__(self, capacity: int, policy: Policy, states: States | None = None) -> None:
+        self.states = states
         self.capacity = capacity
         self.empty = capacity
         self.free = capacity
@@ -36,7 +39,7 @@ class BlockPool:
         self.step = 0
         self.matched_idle = 0  # how many blocks of the latest `match` were idle
         self.index = RunIndex()
-        self._heap = RunHeap()
+        self._queues = [RunHeap() for _ in range(max(int(policy.queues), 1))]
         self._cursor = Cursor()
         self._tick = 0
 
@@ -48,6 +51,8 @@ class BlockPool:
         self._reclaim = hook(policy, "reclaim")
         self._on_store = hook(policy, "on_store")
         self._on_hit = hook(policy, "on_hit")
+        self._on_release = hook(policy, "on_release")
+        self._lifetime_ns = -1 if policy.lifetime_s is None else round(min(policy.lifetime_s, 1e9) * 1e9)
         self._on_split = hook(policy, "on_split")
         self._on_evict = hook(policy, "on_evict")
         self._future: Future | None = policy.future if isinstance(policy, OfflinePolicy) else None
@@ -57,7 +62,7 @@ class BlockPool:
     # What the engine calls.
 
     def match(self, path: list[Lane], lo: int, hi: int) -> int:
-        """Where the cached blocks from `lo` on end, `hi` at the latest. Changes nothing, not even recency."""
+        """Where the cached blocks from `lo` on end, `hi` at the latest. It is no use, so recency stays as it is."""
         return self._walk(path, lo, hi, None)
 
     def pin(self, hold: Hold, hi: int) -> None:
@@ -96,6 +101,29 @@ class BlockPool:
 
     def release(self, hold: Hold) -> None:
         """Lets go of all of a hold's blocks, last first."""
+        if self._on_release is not None:
+            self._on_release(Release(hold.request, hold.path, hold.named, hold.prompt_tokens, hold.output_tokens))
+        self.unpin(hold, True)
+
+    def split_off(self, hold: Hold, at: int) -> Hold:
+        """Moves a hold's blocks before `at` into a hold of their own."""
+        front = Hold(hold.request, hold.path, hold.prompt_tokens, hold.lo)
+        front.named, front.end = min(hold.named, at), at
+        kept: list[Run] = []
+        while hold.runs:
+            run = hold.runs.pop()
+            if run.lo < at < run.hi:
+                self._split(run, at)
+            (kept if run.lo >= at else front.runs).append(run)
+            if run.head is not None and run.lo > (hold.runs[-1].hi if hold.runs else hold.lo):
+                hold.runs.append(run.head)
+        front.runs.reverse()
+        hold.runs = kept[::-1]
+        hold.lo, hold.named = at, max(hold.named, at)
+        return front
+
+    def unpin(self, hold: Hold, keep: bool) -> None:
+        """Lets go of blocks without ending a request. Without `keep`, those that nobody else pins are emptied."""
         self.empty += hold.end - hold.named
         self.free += hold.end - hold.named
         self._tick += 1
@@ -118,7 +146,7 @@ class BlockPool:
                 runs[index] = head
             else:
                 index -= 1
-            if run.refs == 0 and self._go_idle(run, hold.request):
+            if run.refs == 0 and self._go_idle(run, hold.request, keep):
                 child = run
         runs.clear()
         hold.named = hold.end = hold.lo
@@ -131,7 +159,21 @@ class BlockPool:
 
     @property
     def candidates(self) -> list[Run]:
-        return self._heap.runs
+        if len(self._queues) == 1:
+            return self._queues[0].runs
+        return [run for queue in self._queues for run in queue.runs]
+
+    def lowest(self, queue: int = 0) -> Run | None:
+        runs = self._queue(queue).runs
+        return runs[0] if runs else None
+
+    def rerank(self, run: Run, rank: Any, queue: int = 0) -> None:
+        key, waits = checked_rank(rank), run.slot >= 0
+        if waits:
+            self._queue(run.queue).remove(run)
+        run.key, run.queue = key, queue
+        if waits:
+            self._queue(queue).push(run)
 
     def evict(self, run: Run, lo: Any, hi: Any) -> None:
         # NumPy's integers are no `int` to compiled code.
@@ -147,7 +189,15 @@ class BlockPool:
 
     # The mechanics.
 
+    def _queue(self, queue: int) -> RunHeap:
+        if not 0 <= queue < len(self._queues):
+            raise PolicyError(f"used queue {queue}, but `queues` is {len(self._queues)}")
+        return self._queues[queue]
+
     def _walk(self, path: list[Lane], position: int, limit: int, hold: Hold | None) -> int:
+        if self._lifetime_ns >= 0:
+            while (old := self.lowest(0)) is not None and old.time_ns + self._lifetime_ns <= self.now_ns:
+                self._evict(old, old.lo, old.hi)
         cursor = self._cursor
         self.matched_idle = 0
         for index in range(len(path)):
@@ -186,7 +236,8 @@ class BlockPool:
 
     def _split(self, run: Run, at: int) -> Run:
         """Returns the head. The old object stays the tail, and so keeps its children and its place in the heap."""
-        head = head_of(run, at)
+        head = Run(run.lane, run.lo, at, run.born)
+        head.inherit(run)
         self.index.move_start(run, at)
         self.index.add(head)
         if run.refs:
@@ -197,7 +248,7 @@ class BlockPool:
             head.idle_children = 1
             run.parent = head
             if not self._leaves_only:
-                self._heap.push(head)
+                self._queue(head.queue).push(head)
         if self._on_split is not None:
             self._on_split(head, run)
         return head
@@ -210,39 +261,40 @@ class BlockPool:
                 self._split(run, at)
                 run.refs = 0
 
-    def _go_idle(self, run: Run, request: int) -> bool:
+    def _go_idle(self, run: Run, request: int, keep: bool) -> bool:
         """Whether the run stays cached."""
         self.free += run.hi - run.lo
         run.head = None
         run.tick = self._tick
         run.time_ns = self.now_ns
         run.request = request
-        if self._keep is not None and not self._keep(run):
+        if not keep or (self._keep is not None and not self._keep(run)):
             self._evict(run, run.lo, run.hi)
             return False
         if self._rank is not None:
             run.key = checked_rank(self._rank(run))
         if run.idle_children == 0 or not self._leaves_only:
-            self._heap.push(run)
+            self._queue(run.queue).push(run)
         return True
 
     def _unlink(self, run: Run) -> None:
         """Takes a run that stops being idle out of the heap and out of its parent's count."""
         if run.slot >= 0:
-            self._heap.remove(run)
+            self._queue(run.queue).remove(run)
         parent = run.parent
         if parent is not None:
             run.parent = None
             parent.idle_children -= 1
             if parent.idle_children == 0 and parent.refs == 0 and parent.slot < 0 and parent.lo < parent.hi:
-                self._heap.push(parent)
+                self._queue(parent.queue).push(parent)
 
     def _make_room(self, blocks: int) -> None:
         goal = self.empty + blocks
         if self._reclaim is None:
-            while self.empty < goal:
-                run = self._heap.runs[0]
-                self._evict(run, max(run.lo, run.hi - (goal - self.empty)), run.hi)
+            for queue in self._queues:
+                while self.empty < goal and queue.runs:
+                    run = queue.runs[0]
+                    self._evict(run, max(run.lo, run.hi - (goal - self.empty)), run.hi)
             return
         self._reclaim(self, blocks)
         if self.empty != goal:
@@ -253,6 +305,8 @@ class BlockPool:
             run = self._split(run, hi)
         if self._on_evict is not None:
             self._on_evict(run, lo, hi)
+        if self.states is not None and not run.is_copy:
+            self.states.forget(run.lane, lo, hi)
         self.empty += hi - lo
         if run.lo < lo:
             run.hi = lo
@@ -262,14 +316,3 @@ class BlockPool:
             self.index.remove(run)
             self._unlink(run)
             run.hi = run.lo
-
-
-def checked_rank(rank: Any) -> float:
-    if isinstance(rank, int):
-        return float(rank)
-    if not isinstance(rank, float) and not hasattr(rank, "__float__"):
-        raise PolicyError(f"rank returned {rank!r}; it must return one number")
-    key = float(rank)
-    if math.isnan(key):
-        raise PolicyError("rank returned NaN")
-    return key

@@ -189,7 +189,7 @@ def _mamba(config: _Config, width: int) -> Mamba:
         convolved = inner = config.count("mamba_expand", default=2) * width
         rank = math.ceil(width / 16) if config.get("mamba_dt_rank") in (None, "auto") else config.count("mamba_dt_rank")
         weights = 3 * width * inner + 2 * inner * (rank + state) + kernel * inner
-    return Mamba(state, inner * state, convolved * (kernel - 1), weights)
+    return Mamba(state, inner * state, config.count("conv_state_size", default=convolved * (kernel - 1)), weights)
 
 
 def _mlp_weights(config: _Config, width: int, experts: int, dense_layers: int, moe_layers: int) -> tuple[int, int]:

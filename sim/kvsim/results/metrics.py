@@ -47,10 +47,13 @@ def measure(workload: Workload, scenario: Scenario, outcome: Outcome) -> Result:
         "prompt_tokens": prompt_tokens,
         "hit_tokens": int(hits.sum()),
         "hit_rate": int(hits.sum()) / prompt_tokens,
-        "ceiling_hit_rate": int(workload.ceiling_tokens[counted].sum()) / prompt_tokens,
+        "ceiling_hit_rate": int(workload.ceiling_tokens(scenario)[counted].sum()) / prompt_tokens,
         "flops_saved": settings.model.total_flops(hits),
         "flops_total": settings.model.total_flops(prompts),
     }
+    metrics |= outcome.totals | ({"state_slots": scenario.state_slots} if scenario.state_slots else {})
+    if settings.token_eviction:
+        metrics["hit_tokens_lost"] = int((requests["uncapped_hit_tokens"] - hits).sum())
     notes = []
     if metrics["unservable"]:
         notes.append(
@@ -58,8 +61,9 @@ def measure(workload: Workload, scenario: Scenario, outcome: Outcome) -> Result:
             "raise --capacity to serve them."
         )
     if settings.mode == "serving":
-        metrics |= _serving_metrics(requests, trace.output_tokens[counted]) | outcome.totals
+        metrics |= _serving_metrics(requests, trace.output_tokens[counted])
         metrics["mean_blocks"] = float(outcome.timeline["used_blocks"].mean())
+        metrics["mean_running"] = float(outcome.timeline["running"].mean())
         advice = _overload(outcome.requests, settings.speedup)
         metrics["overloaded"] = bool(advice)
         notes += advice

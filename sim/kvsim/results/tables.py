@@ -22,6 +22,12 @@ class TableColumn:
     optional: bool = False
     """Left out where it is zero in every row."""
 
+    beside: str = ""
+    """Shown only in tables that have this key too."""
+
+    def has_news(self, row: Document) -> bool:
+        return bool(row.get(self.key)) if self.optional else (self.beside or self.key) in row
+
     def cell(self, row: Document) -> str:
         return "-" if row.get(self.key) is None else self.show(row[self.key])
 
@@ -34,6 +40,11 @@ _COLUMNS = [
     TableColumn("ttft_mean_ms", "TTFT mean", format_ms),
     TableColumn("ttft_p50_ms", "TTFT p50", format_ms),
     TableColumn("ttft_p99_ms", "TTFT p99", format_ms),
+    TableColumn("peak_blocks", "peak blocks", _COUNT, beside="hit_tokens_lost"),
+    TableColumn("mean_blocks", "mean blocks", "{:,.0f}".format, beside="hit_tokens_lost"),
+    TableColumn("peak_running", "peak running", _COUNT, beside="hit_tokens_lost"),
+    TableColumn("hit_tokens_lost", "hits lost", _COUNT),
+    TableColumn("alpha", "alpha"),
     TableColumn("preemptions", "preempted", _COUNT, optional=True),
     TableColumn("unservable", "unservable", _COUNT, optional=True),
     TableColumn("overloaded", "overloaded", lambda yes: "yes" if yes else "no", optional=True),
@@ -47,7 +58,7 @@ def columns_of(rows: list[Document]) -> list[TableColumn]:
         TableColumn("policy", "policy"),
         TableColumn("capacity_bytes", "capacity", lambda size: format_bytes(size) if size < 1 << 52 else "unlimited"),
         *(TableColumn(name, name.replace("_", " ")) for name in varied),
-        *(c for c in _COLUMNS if any(row.get(c.key) if c.optional else c.key in row for row in rows)),
+        *(column for column in _COLUMNS if any(map(column.has_news, rows))),
     ]
 
 

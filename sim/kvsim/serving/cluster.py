@@ -17,8 +17,8 @@ class Cluster:
     def __init__(self, replica: Replica, arrival_ns: list[int], log: Log) -> None:
         self.env = simpy.Environment()
         self.log = log
-        self.samples: list[tuple[int, int, int]] = []
-        """The time, the blocks in use and the requests waiting, at even intervals."""
+        self.samples: list[tuple[int, int, int, int]] = []
+        """The time, the blocks in use, and the requests running and waiting, at even intervals."""
         self._server = _Server(self, replica)
         self._arrival_ns = arrival_ns
         self._next_arrival_ns = 0
@@ -50,7 +50,8 @@ class Cluster:
             yield Alarm(self.env, self._next_sample_ns, Phase.SAMPLE)
             replica.catch_up(self._next_sample_ns + 1)
             used_blocks = replica.pool.capacity - replica.pool.free
-            self.samples.append((self._next_sample_ns, used_blocks, len(replica.scheduler.waiting)))
+            queues = len(replica.scheduler.running), len(replica.scheduler.waiting)
+            self.samples.append((self._next_sample_ns, used_blocks, *queues))
             progress(self.log.ended)
             if self.log.ended == len(self._arrival_ns):
                 return

@@ -16,7 +16,11 @@ class Job:
         self.tokens = self.prompt_tokens  # the prompt and the answer so far
         self.done = 0  # tokens that have KV, or get it in the step under way
         self.room = 0  # tokens that its blocks can take
+        self.prefill_tokens = self.prompt_tokens  # what it had to compute or find at its latest admission
+        self.matched_blocks = 0  # what it found then
         self.hold: Hold | None = None
+        self.start_area: Hold | None = None  # its first blocks, once token eviction has left a gap after them
+        self.dropped_tokens = 0
         self.admitted = False
 
     def open_hold(self, blocks: Blocks) -> Hold:
@@ -25,7 +29,7 @@ class Job:
             path = blocks.path(self.request)
             if not blocks.answers_recur:
                 path.append(Lane(-1 - self.request, path[-1], self.prompt_tokens // blocks.block_size))
-            self.hold = Hold(self.request, path)
+            self.hold = Hold(self.request, path, self.prompt_tokens)
         return self.hold
 
 

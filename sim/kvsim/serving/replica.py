@@ -93,9 +93,12 @@ class Replica:
         following = Batch(self._cost)
         for job in scheduler.running:
             steps = min(steps, job.final_tokens - job.tokens - 1)
-            if job.done < window:
-                steps = min(steps, window - job.done)
-            following.add(job.done, 1, True)
+            context = job.done - job.dropped_tokens
+            if context < window:
+                steps = min(steps, window - context)
+            if scheduler.cap is not None:
+                steps = min(steps, scheduler.cap.quiet_tokens(context))
+            following.add(context, 1, True)
         if len(scheduler.running) * scheduler.blocks_for(steps) > self.pool.free:
             while steps and scheduler.blocks_to_decode(steps) > self.pool.free:
                 steps >>= 1

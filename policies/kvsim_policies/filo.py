@@ -1,0 +1,9 @@
+from kvsim_policies.contract import Policy
+from kvsim_policies.run import Run
+
+
+class Filo(Policy):
+    """Latest stored first, so the cache keeps what filled it."""
+
+    def rank(self, run: Run) -> float:
+        return -run.born

@@ -1,0 +1,22 @@
+from kvsim_policies.contract import Policy
+from kvsim_policies.run import Run
+
+
+class Tlru(Policy):
+    """SGLang's tail-optimised LRU: blocks that the next turn can recompute within a token budget go first.
+
+    It aims at the tail of time to first token, not at hits. Both options are in tokens. SGLang's own defaults, 0 and
+    0, make it plain LRU.
+    """
+
+    def __init__(self, threshold: int = 8192, next_prompt_estimate: int = 2048) -> None:
+        if min(threshold, next_prompt_estimate) < 0:
+            raise ValueError("threshold and next_prompt_estimate must be 0 or more")
+        self.threshold = threshold
+        self.next_prompt_estimate = next_prompt_estimate
+
+    def cut(self, run: Run) -> int:
+        return run.deepest - (self.threshold - self.next_prompt_estimate) // self.context.block_size
+
+    def rank(self, run: Run) -> float:
+        return int(run.lo < self.cut(run))

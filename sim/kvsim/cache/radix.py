@@ -1,0 +1,95 @@
+"""SGLang's radix cache, one prompt at a time. Compiled.
+
+It differs from vLLM's pool in three ways: a leaf is evicted whole, a partial match refreshes all of a node, and no
+block is cached twice.
+"""
+
+from kvsim.cache.heap import RunHeap, checked_rank
+from kvsim.cache.sequential import UNSERVABLE
+from kvsim_policies.contract import Policy, hook
+from kvsim_policies.support.tree import Node, new_root
+from kvsim_traces.blocks import Blocks, Lane
+
+
+class RadixCache:
+    def __init__(self, blocks: Blocks, capacity: int, policy: Policy) -> None:
+        self.evicted_blocks = 0
+        self._blocks = blocks
+        self._capacity = capacity
+        self._empty = capacity
+        self._rank = hook(policy, "rank")
+        self._root = new_root()
+        self._leaves = RunHeap()
+        self._clock = 0
+        self._request = 0
+
+    def serve(self, request: int) -> int:
+        """The request's hit tokens, or UNSERVABLE if it can never fit."""
+        blocks, size = self._blocks, self._blocks.block_size
+        tokens = blocks.reusable_tokens(request)
+        needed = (tokens + size - 1) // size
+        if needed > self._capacity:
+            return UNSERVABLE
+        self._request = request
+        path = blocks.path(request)
+        locked = self._walk(path, (blocks.prompt_tokens[request] - 1) // size)
+        while self._empty < needed - locked.hi:
+            self._evict_leaf(locked)
+        self._insert(path, tokens // size)
+        return locked.hi * size
+
+    def _walk(self, path: list[Lane], limit: int) -> Node:
+        """Refreshes the nodes along a path, and returns the last, split where the path leaves it."""
+        node = self._root
+        while (child := node.child_on(path, limit)) is not None:
+            if child.slot >= 0:
+                self._leaves.remove(child)
+            self._touch(child)
+            end = child.shared_end(path, limit)
+            node = child
+            if end < child.hi:
+                node = Node(path, child.lo, end, 0)
+                node.inherit(child)
+                self._touch(node)
+                child.split(node)
+                self._offer(child)
+        return node
+
+    def _insert(self, path: list[Lane], end: int) -> None:
+        last = self._walk(path, end)
+        node = last
+        while node.above is not None:
+            node.hits += 1
+            node.deepest = max(node.deepest, end)
+            node = node.above
+        if last.hi < end:
+            leaf = Node(path, last.hi, end, self._clock + 1)
+            self._touch(leaf)
+            self._empty -= end - last.hi
+            last.adopt(leaf)
+            last = leaf
+        self._offer(last)
+
+    def _evict_leaf(self, locked: Node) -> None:
+        leaf = self._leaves.runs[0]
+        assert isinstance(leaf, Node)
+        parent = leaf.above
+        self._leaves.remove(leaf)
+        leaf.detach()
+        self._empty += leaf.hi - leaf.lo
+        self.evicted_blocks += leaf.hi - leaf.lo
+        if parent is not None and parent is not locked:
+            self._offer(parent)
+
+    def _touch(self, node: Node) -> None:
+        self._clock += 1
+        node.tick = self._clock
+        node.step = node.request = self._request
+        node.time_ns = self._blocks.arrival_ns[self._request]
+
+    def _offer(self, node: Node) -> None:
+        """Makes a node a candidate, if it is a leaf."""
+        if not node.children and node.above is not None:
+            if self._rank is not None:
+                node.key = checked_rank(self._rank(node))
+            self._leaves.push(node)
