@@ -11,6 +11,8 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 HOT_MODULES = [
     "traces/kvsim_traces/lanes.py",
     "traces/kvsim_traces/blocks.py",
+    "traces/kvsim_traces/reuse.py",
+    "traces/kvsim_traces/reading/ledger.py",
     "policies/kvsim_policies/run.py",
     "policies/kvsim_policies/support/future.py",
     "policies/kvsim_policies/support/ghosts.py",

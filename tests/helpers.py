@@ -15,6 +15,7 @@ import kvsim
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "golden"
+SAMPLES = ROOT / "traces" / "samples"
 DATA = Path(os.environ.get("KVSIM_TEST_DATA", ROOT.parent / "shared"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="set KVSIM_TEST_DATA to the folder with the public traces")
 

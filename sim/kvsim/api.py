@@ -1,23 +1,19 @@
 """The functions behind both the Python facade and the command line."""
 
-import os
-from typing import TypeAlias
-
 from kvsim.progress import ProgressMeter
 from kvsim.results.comparison import Comparison
 from kvsim.scenario import Scenario
-from kvsim.settings import expand
+from kvsim.settings import SETTINGS, expand
 from kvsim.sweep import Runner
 from kvsim_traces.errors import InputError
 from kvsim_traces.load import load_trace
+from kvsim_traces.reading.options import READING
 from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate
 
-TraceLike: TypeAlias = Trace | str | os.PathLike[str] | None
-
 
 def compare(
-    trace: TraceLike = None,
+    trace: object = None,
     policies: object = None,
     capacities: object = None,
     *,
@@ -32,9 +28,9 @@ def compare(
     for name, value in (("policy", policies), ("capacity", capacities)):
         if value is not None and settings.setdefault(name, value) is not value:
             raise InputError(f"the {name} is given twice; keep one")
+    reading = {name: settings.pop(name) for name in list(settings) if name in READING and name not in SETTINGS}
     scenarios = [Scenario(point) for point in expand(settings)]
-    if not isinstance(trace, Trace):
-        trace = generate(seed=scenarios[0].settings.seed) if trace is None else load_trace(trace)
+    trace = _trace_of(trace, reading, scenarios[0].settings.seed)
     runner = Runner(trace)
     results = []
     with ProgressMeter("Simulating", progress) as meter:
@@ -42,3 +38,11 @@ def compare(
             requests = min(len(trace), scenario.settings.limit or len(trace))
             results.append(runner.run(scenario, lambda done: meter.update((index + done / requests) / len(scenarios))))  # noqa: B023
     return Comparison(trace, results)
+
+
+def _trace_of(trace: object, reading: dict[str, object], seed: int) -> Trace:
+    if not isinstance(trace, Trace | None):
+        return load_trace(trace, seed=seed, **reading)
+    if reading:
+        raise InputError(f"{READING[next(iter(reading))].flag} is for reading a trace; name a trace's file beside it")
+    return generate(seed=seed) if trace is None else trace

@@ -57,3 +57,7 @@ def format_flops(count: float) -> str:
 
 def format_ms(ms: float) -> str:
     return f"{ms:.1f} ms" if ms < 100 else f"{ms:.0f} ms" if ms < 10_000 else f"{ms / 1000:,.1f} s"
+
+
+def format_s(seconds: float) -> str:
+    return f"{seconds:,.0f} s" if seconds >= 100 else f"{seconds:.4g} s"

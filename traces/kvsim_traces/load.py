@@ -1,18 +1,114 @@
-"""Reads a trace from a file."""
+"""Reads a trace: finds its files and their format, and hands them to the reader."""
 
+import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
-from kvsim_traces.formats import mooncake
+import numpy as np
+
+from kvsim_traces.errors import InputError, brief, unknown
+from kvsim_traces.formats import FORMATS
+from kvsim_traces.memory import gc_paused
 from kvsim_traces.options import build
+from kvsim_traces.parquet import read_parquet
+from kvsim_traces.reading.assemble import assemble
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.reading.sources import open_source
-from kvsim_traces.trace import Trace
+from kvsim_traces.reading.records import sample_of
+from kvsim_traces.reading.rows import Record
+from kvsim_traces.reading.sources import Source, open_sources
+from kvsim_traces.trace import REQUEST_COLUMNS, Trace
+from kvsim_traces.turns import apply_assumptions
 
 
-def load_trace(path: str | os.PathLike[str], **options: object) -> Trace:
-    """Reads a trace. The options are the reading flags of the command line, with underscores."""
-    collector = Collector(build(ReadOptions, options))
-    mooncake.read(open_source(path), collector)
-    return collector.finish(Path(path).name, "mooncake", "ms", 512)
+def load_trace(source: Any, *more: Any, **options: object) -> Trace:
+    """Reads files, folders, standard input (`-`) or a pandas DataFrame; several are merged by time.
+
+    The options are the reading flags of the command line, with underscores.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = build(ReadOptions, given)
+    inputs = [*(source if isinstance(source, list | tuple) else [source]), *more]
+    notes: list[str] = []
+    sources = [found for item in inputs for found in _open(item, notes)]
+    if not sources:
+        raise InputError("no trace was named; give a file, a folder or a DataFrame")
+    opened = [read_parquet(source) if source.is_parquet else source for source in sources]
+    stored = [item for item in opened if isinstance(item, Trace)]
+    if stored and len(stored) < len(opened):
+        raise InputError(f"{stored[0].origin.name}: cannot be merged with other formats; convert those to Parquet too")
+    with gc_paused():
+        trace = _merged(stored, settings) if stored else _read([s for s in opened if isinstance(s, Source)], settings)
+    paths = [os.path.abspath(Path(item).expanduser()) for item in inputs] if all(s.path for s in sources) else []
+    name = (os.path.basename(paths[0]) if paths else sources[0].name) + f" and {len(inputs) - 1} more" * (
+        len(inputs) > 1
+    )
+    plain_options = {key: getattr(settings, key) for key in given}
+    changes: Any = {"notes": (*notes, *trace.origin.notes), "paths": tuple(paths), "options": plain_options}
+    trace = dataclasses.replace(trace, origin=dataclasses.replace(trace.origin, name=name, **changes))
+    return apply_assumptions(trace, settings)
+
+
+def _open(item: Any, notes: list[str]) -> list[Source]:
+    if isinstance(item, str | os.PathLike):
+        return open_sources(item, notes)
+    if hasattr(item, "itertuples"):
+        return [Source("DataFrame", frame=item)]
+    raise InputError(f"{brief(item)} is not a trace; pass a path or a pandas DataFrame")
+
+
+def _read(sources: list[Source], options: ReadOptions) -> Trace:
+    samples = [sample_of(source, options.columns) for source in sources]
+    names = [_format_of(source, sample, options) for source, sample in zip(sources, samples, strict=True)]
+    for source, name in zip(sources, names, strict=True):
+        if name != names[0]:
+            cause = f"is in the {name} format, and {sources[0].name} in the {names[0]} format"
+            raise source.error(f"{cause}; read them apart, or convert each to Parquet first")
+    collector = Collector(FORMATS[names[0]](options, samples[0]), sources)
+    if len(collector.sources) > 1 and (options.id_scope or collector.format.id_scope) == "file":
+        collector.format.assumptions.append("Different files share no ids (or: --id-scope global).")
+    return assemble(collector, sources[0].name, names[0])
+
+
+def _format_of(source: Source, sample: Record, options: ReadOptions) -> str:
+    if options.trace_format is not None:
+        if options.trace_format.lower() not in FORMATS:
+            raise unknown("--trace-format", options.trace_format, FORMATS)
+        return options.trace_format.lower()
+    for name, format in FORMATS.items():
+        if format.recognises(sample):
+            return name
+    raise source.error(
+        f"is in no known format, as no field gives a prompt or its length. It has {brief(list(sample), 160)}; name the "
+        "fields as in --columns prompt_tokens=NAME,time=NAME,ids=NAME"
+    )
+
+
+def _merged(traces: list[Trace], options: ReadOptions) -> Trace:
+    """Parquet traces hold no ids, so two of them share nothing."""
+    first = traces[0]
+    for name in ("time_unit", "trace_block_size", "id_scope", "assume_prefix", "start_rate"):
+        if getattr(options, name):
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"{first.origin.name}: is already converted, so {flag} cannot act; pass it to `convert`")
+    if len(traces) == 1:
+        return first
+    if len({trace.answers_recur for trace in traces}) > 1:
+        raise InputError(f"{first.origin.name}: answers recur in some of these traces only; convert them alike")
+    columns: dict[str, list[Any]] = {name: [] for name in (*REQUEST_COLUMNS, "lane_parent", "lane_start")}
+    offsets = dict.fromkeys(columns, 0)
+    for trace in traces:
+        for name, parts in columns.items():
+            parts.append(np.where(getattr(trace, name) < 0, -1, getattr(trace, name) + offsets[name]))
+        offsets["conversation"] += int(trace.conversation.max()) + 1
+        offsets["tip"] = offsets["lane_parent"] = offsets["tip"] + len(trace.lane_parent)
+    assumptions = dict.fromkeys(
+        [*(a for t in traces for a in t.origin.assumptions), "Different files share no blocks."]
+    )
+    sizes = {trace.origin.block_size for trace in traces}
+    origin = dataclasses.replace(
+        first.origin, block_size=sizes.pop() if len(sizes) == 1 else None, assumptions=tuple(assumptions)
+    )
+    joined: Any = {name: np.concatenate(parts) for name, parts in columns.items()}
+    return dataclasses.replace(first, origin=origin, **joined).take(np.argsort(joined["arrival_ns"], kind="stable"))

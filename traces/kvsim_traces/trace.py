@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import os
+import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +29,8 @@ class Origin:
     block_size: int | None = None
     """Tokens that an id stood for; None where they vary or there were no ids."""
     time_unit: str | None = None
+    assumptions: tuple[str, ...] = ()
+    """What was taken to be so where the trace does not say. They hold no user's text, so Parquet keeps them."""
     notes: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -58,7 +62,7 @@ class Trace:
     def __repr__(self) -> str:
         return (
             f"{self.origin.name} ({self.origin.format}): {len(self):,} requests, "
-            f"{int(self.prompt_tokens.sum()):,} prompt tokens, {self.duration_s:,.6g} s"
+            f"{int(self.prompt_tokens.sum()):,} prompt tokens, {self.duration_s:,.1f} s"
         )
 
     @property
@@ -68,7 +72,14 @@ class Trace:
     @property
     def known_tokens(self) -> Column:
         """How far each request's tokens lie on its lanes."""
-        return self.prompt_tokens + self.output_tokens * self.answers_recur
+        return np.maximum(self.prompt_tokens, 1) + self.output_tokens * self.answers_recur
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes kvsim's Parquet form, or Mooncake JSON lines, as the name ends."""
+        from kvsim_traces.save import save_trace
+
+        for note in save_trace(self, path):
+            warnings.warn(note, stacklevel=2)
 
     def head(self, requests: int | None) -> Trace:
         """The first requests; all of them for None."""
@@ -80,16 +91,28 @@ class Trace:
     def take(self, requests: Column) -> Trace:
         """These requests in this order, with lanes as if no others had been seen."""
         columns = {name: getattr(self, name)[requests] for name in REQUEST_COLUMNS}
+        columns["conversation"] = _numbered_in_order(columns["conversation"])
         lengths = self.known_tokens[requests]
         lanes = renumber(self.lane_parent.tolist(), self.lane_start.tolist(), columns["tip"].tolist(), lengths.tolist())
         columns["lane_parent"], columns["lane_start"], columns["tip"] = (np.array(x, np.int64) for x in lanes)
         return dataclasses.replace(self, **columns)
 
+    def canonical(self) -> Trace:
+        """Equal traces have equal columns in this form, in which a request brings one lane at most: its tip."""
+        return self.take(np.arange(len(self)))
+
+    def with_lanes(self, requests: Column, parent: Column, start: Column) -> Trace:
+        """Gives each of these requests a new lane of its own as its tip."""
+        tip = self.tip.copy()
+        tip[requests] = len(self.lane_parent) + np.arange(len(requests))
+        lane_parent, lane_start = np.append(self.lane_parent, parent), np.append(self.lane_start, start)
+        return dataclasses.replace(self, tip=tip, lane_parent=lane_parent, lane_start=lane_start)
+
     def blocks(self, block_size: int, speedup: float = 1.0) -> Blocks:
         return Blocks(
             block_size,
             scale_ns(self.arrival_ns, speedup).tolist(),
-            self.prompt_tokens.tolist(),
+            np.maximum(self.prompt_tokens, 1).tolist(),  # a logged failure may have none, yet takes a step
             self.output_tokens.tolist(),
             self.tip.tolist(),
             self.lane_parent.tolist(),
@@ -100,10 +123,28 @@ class Trace:
     def fingerprint(self) -> str:
         """A hash of the requests, whatever the file's name, encoding or compression."""
         digest = hashlib.sha256(bytes([self.answers_recur]))
+        canonical = self.canonical()
         for name in REQUEST_COLUMNS + LANE_COLUMNS:
-            digest.update(getattr(self, name).astype("<i8").tobytes())
+            digest.update(getattr(canonical, name).astype("<i8").tobytes())
         return digest.hexdigest()
 
 
 def scale_ns(times_ns: Column, speedup: float) -> Column:
     return times_ns if speedup == 1 else np.rint(times_ns / speedup).astype(np.int64)
+
+
+def previous_turn(conversation: Column) -> Column:
+    """For each request, the one before it in its conversation, or -1."""
+    order = np.argsort(conversation, kind="stable")
+    follows = (conversation[order[1:]] == conversation[order[:-1]]) & (conversation[order[1:]] >= 0)
+    previous = np.full(len(conversation), -1)
+    previous[order[1:][follows]] = order[:-1][follows]
+    return previous
+
+
+def _numbered_in_order(conversation: Column) -> Column:
+    known = conversation >= 0
+    _, first, inverse = np.unique(conversation[known], return_index=True, return_inverse=True)
+    numbered = conversation.copy()
+    numbered[known] = np.argsort(np.argsort(first))[inverse]
+    return numbered

@@ -74,6 +74,19 @@ def _agent(dice: Dice) -> Iterator[Turn]:
         history = [*history, dice.fresh(answer), dice.fresh(dice.tokens(600))]
 
 
+def _rag(dice: Dice) -> Iterator[Turn]:
+    """One question with retrieved passages. Questions on one topic tend to get the same passages in the same order."""
+    topic = dice.popular(400)
+    ranks = [rank if dice.uniform() < 0.75 else 5 + dice.popular(40) for rank in range(5)]
+    passages = [_shared("passage", 45 * topic + rank, 200, 900) for rank in ranks]
+    yield Turn(0, [_shared("instructions", 0, 600, 601), *passages, dice.fresh(dice.tokens(40))], dice.tokens(200))
+
+
+def _shared_prefix(dice: Dice) -> Iterator[Turn]:
+    """One question on one of some long documents."""
+    yield Turn(0, [_shared("document", dice.popular(200), 2000, 12000), dice.fresh(dice.tokens(100))], dice.tokens(150))
+
+
 def _mixed(dice: Dice) -> Iterator[Turn]:
     return _agent(dice) if dice.uniform() < 0.15 else _chat(dice)
 
@@ -83,6 +96,8 @@ _WORKLOADS: dict[str, tuple[Callable[[Dice], Iterator[Turn]], float]] = {
     "mixed": (_mixed, 4.0),
     "chat": (_chat, 3.25),
     "agent": (_agent, 8.3),
+    "rag": (_rag, 1.0),
+    "shared-prefix": (_shared_prefix, 1.0),
 }
 _GROUP = "Workload"
 
@@ -90,8 +105,11 @@ _GROUP = "Workload"
 @dataclasses.dataclass(frozen=True)
 class WorkloadOptions:
     workload: str = option("mixed", choice(*_WORKLOADS), f"One of: {', '.join(_WORKLOADS)}.", _GROUP)
-    requests: int = option(3000, integer(1, 10**8), "How many requests.", _GROUP)
-    rate: float = option(3.0, number(1e-3, 1e9), "Requests a second, on average.", _GROUP)
+    requests: int = option(3000, integer(1, 10**7), "How many requests.", _GROUP)
+    rate: float = option(3.0, number(1e-2, 1e9), "Requests a second, on average.", _GROUP)
+    arrivals: str = option(
+        "poisson", choice("poisson", "bursty"), "How conversations start: poisson or bursty.", _GROUP
+    )
     seed: int = option(0, integer(0), "The same seed gives the same trace.", _GROUP)
 
 
@@ -118,7 +136,9 @@ def generate(workload: str = "mixed", **options: object) -> Trace:
                 (round(time_s * 1000) * (NS_PER_S // 1000), sum(lengths), turn.output_tokens, conversation, tip)
             )
         conversation += 1
-        start_s += dice.wait_s(mean_turns / settings.rate)
+        # In a burst, nine waits of ten are a tenth as long; the mean stays the same.
+        stretch = 1 if settings.arrivals == "poisson" else 0.1 if dice.uniform() < 0.9 else 9.1
+        start_s += dice.wait_s(stretch * mean_turns / settings.rate)
     arrival_ns, prompt_tokens, output_tokens, conversations, tips = np.array(rows, np.int64).T
     origin = Origin(f"built-in {settings.workload} workload", "generated", options=dataclasses.asdict(settings))
     no_delay = np.full(len(rows), -1)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from kvsim_policies.learned.hazard import Floats
 from kvsim_policies.learned.history import COLUMNS, FEATURES, History
 
+
 class Examples:
     """Holds between `most_rows` and twice as many: when it is full, the older rows are dropped at once."""
 

@@ -38,7 +38,9 @@ class Ranking:
         for run in self._unscored:
             if run.refs == 0 and run.lo < run.hi:
                 piece = run.data
-                self._pending.append((run, places.setdefault(piece.row if isinstance(piece, Piece) else -1, len(places))))
+                self._pending.append(
+                    (run, places.setdefault(piece.row if isinstance(piece, Piece) else -1, len(places)))
+                )
                 self._scored[run] = None
         self._unscored = {}
         return list(places)

@@ -6,13 +6,17 @@ from typing import Annotated
 
 import typer
 
-from kvsim.cli import calibrate, compare, listing
+from kvsim.cli import calibrate, compare, listing, traces
 from kvsim.cli.output import tell
 from kvsim.version import VERSION, build_kind
 from kvsim_traces.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("compare")(compare.compare)
+app.command("inspect")(traces.inspect)
+app.command("convert")(traces.convert)
+app.command("generate")(traces.generate)
+app.command("fetch")(traces.fetch)
 app.command("calibrate")(calibrate.calibrate)
 app.command("list")(listing.list_choices)
 

@@ -12,16 +12,12 @@ from kvsim.results.tables import FORMATS
 from kvsim.settings import SETTINGS
 from kvsim_traces.errors import unknown
 from kvsim_traces.files import check_writable, replacing
-from kvsim_traces.load import load_trace
-from kvsim_traces.options import options_of
-from kvsim_traces.reading.options import ReadOptions
-
-READING = options_of(ReadOptions)
+from kvsim_traces.reading.options import READING
 
 
 @with_flags(SETTINGS, READING)
 def compare(
-    trace: Annotated[str | None, typer.Argument(help="A trace file. Default: the built-in workload.")] = None,
+    trace: Annotated[list[str] | None, typer.Argument(help="Files or folders. Default: the built-in workload.")] = None,
     format: Annotated[str, typer.Option(help="table, json, csv or markdown.")] = "table",
     requests_out: Annotated[str | None, typer.Option(help="Write a CSV with a row for each request.")] = None,
     **flags: object,
@@ -31,8 +27,7 @@ def compare(
         raise unknown("--format", format, FORMATS)
     if requests_out:
         check_writable(requests_out)
-    loaded = load_trace(trace, **typed(flags, READING)) if trace else None
-    comparison = api.compare(loaded, **typed(flags, SETTINGS))
+    comparison = api.compare(trace or None, **typed(flags, SETTINGS | READING))
     document = comparison.to_dict()
     show(FORMATS[format](document))
     tell(*comparison.notes)

@@ -1,6 +1,7 @@
 """`kvsim list`."""
 
 import inspect
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -14,6 +15,8 @@ from kvsim.units import format_bytes
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
 from kvsim_traces.errors import unknown
+from kvsim_traces.fetch import PUBLIC_TRACES
+from kvsim_traces.formats import FORMATS
 
 
 def _classes(title: str, table: dict[str, str], base: type) -> str:
@@ -40,7 +43,23 @@ def _gpus() -> str:
     return aligned([["GPU", "timing", "memory"], *rows], left=2)
 
 
-_TOPICS = {"policies": lambda: _classes("policy", POLICIES, Policy), "models": _models, "gpus": _gpus}
+def _formats() -> str:
+    rows = [[name, (format.__doc__ or "").partition("\n")[0]] for name, format in FORMATS.items()]
+    return aligned([["trace format", "what it is"], *rows, ["parquet", "What `kvsim convert` writes."]], left=2)
+
+
+def _public_traces() -> str:
+    rows = [[name, trace.licence, trace.about] for name, trace in PUBLIC_TRACES.items()]
+    return aligned([["public trace", "licence", "what it is"], *rows], left=3)
+
+
+_TOPICS: dict[str, Callable[[], str]] = {
+    "policies": lambda: _classes("policy", POLICIES, Policy),
+    "models": _models,
+    "gpus": _gpus,
+    "formats": _formats,
+    "traces": _public_traces,
+}
 
 
 def list_choices(topic: Annotated[str | None, typer.Argument(help=f"One of: {', '.join(_TOPICS)}.")] = None) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from kvsim.results.metrics import NS_PER_MS, Metrics, Result
 from kvsim.version import VERSION
+from kvsim_traces.inspection import describe
 from kvsim_traces.trace import Trace
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """What was assumed, and what to beware of."""
-        notes = [*self._trace.origin.notes]
+        notes = [*self._trace.origin.notes, *self._trace.origin.assumptions]
         for result in self._results:
             notes += result.scenario.notes + result.notes
         # Rows that give the same advice with other figures are told once.
@@ -57,22 +58,11 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints."""
-        trace, origin = self._trace, self._trace.origin
         config = {name: values if len(values) > 1 else values[0] for name, values in self._values.items()}
         return {
             "schema": SCHEMA,
             "kvsim": VERSION,
-            "trace": {
-                "name": origin.name,
-                "format": origin.format,
-                "requests": len(trace),
-                "prompt_tokens": int(trace.prompt_tokens.sum()),
-                "output_tokens": int(trace.output_tokens.sum()),
-                "duration_s": trace.duration_s,
-                "block_size": origin.block_size,
-                "time_unit": origin.time_unit,
-                "answers_recur": trace.answers_recur,
-            },
+            "trace": describe(self._trace),
             "config": config | {"timing": "; ".join(_distinct(result.scenario.timing for result in self._results))},
             "results": self._rows(),
             "notes": self.notes,

@@ -46,8 +46,8 @@ def measure(workload: Workload, scenario: Scenario, outcome: Outcome) -> Result:
         "unservable": int(requests["unservable"].sum()),
         "prompt_tokens": prompt_tokens,
         "hit_tokens": int(hits.sum()),
-        "hit_rate": int(hits.sum()) / prompt_tokens,
-        "ceiling_hit_rate": int(workload.ceiling_tokens(scenario)[counted].sum()) / prompt_tokens,
+        "hit_rate": int(hits.sum()) / max(prompt_tokens, 1),
+        "ceiling_hit_rate": int(workload.ceiling_tokens(scenario)[counted].sum()) / max(prompt_tokens, 1),
         "flops_saved": settings.model.total_flops(hits),
         "flops_total": settings.model.total_flops(prompts),
     }

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from kvsim.results.escaping import csv_cell, markdown_text, terminal_text
 from kvsim.settings import SETTINGS
-from kvsim.units import format_bytes, format_flops, format_ms
+from kvsim.units import format_bytes, format_flops, format_ms, format_s
 
 Document: TypeAlias = dict[str, Any]
 
@@ -62,6 +62,21 @@ def columns_of(rows: list[Document]) -> list[TableColumn]:
     ]
 
 
+def trace_line(trace: Document) -> str:
+    read_as = [trace["format"]]
+    read_as += [f"{trace['block_size']} tokens an id"] if (trace["block_size"] or 0) > 1 else []
+    read_as += [f"times in {trace['time_unit']}"] if trace["time_unit"] else []
+    return (
+        f"Trace: {trace['name']} ({', '.join(read_as)}): {trace['requests']:,} requests, "
+        f"{trace['prompt_tokens']:,} prompt tokens, {format_s(trace['duration_s'])}"
+    )
+
+
+def reading_line(trace: Document) -> str:
+    rows = "increments on the last turn" if trace["turns"] == "increments" else "whole prompts"
+    return f"Rows are {rows}; answers {'recur' if trace['answers_recur'] else 'are not assumed to recur'}."
+
+
 def conventions(document: Document) -> list[str]:
     """What a reader must know to compare these figures with any others."""
     trace, config = document["trace"], document["config"]
@@ -70,16 +85,11 @@ def conventions(document: Document) -> list[str]:
         values = config[name] if isinstance(config[name], list) else [config[name]]
         return " / ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
 
-    read_as = [trace["format"]]
-    read_as += [f"{trace['block_size']} tokens an id"] if trace["block_size"] else []
-    read_as += [f"times in {trace['time_unit']}"] if trace["time_unit"] else []
     lines = [
-        f"Trace: {trace['name']} ({', '.join(read_as)}): {trace['requests']:,} requests, "
-        f"{trace['prompt_tokens']:,} prompt tokens, {trace['duration_s']:,.6g} s",
+        trace_line(trace),
         f"Setup: {said('model')} on {said('tp')} x {said('gpu')}, {said('engine')} rules, {said('mode')} mode, "
         f"{said('block_size')}-token blocks, warm-up {said('warmup')}, speedup {said('speedup')}",
-        "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. "
-        + ("Answers recur in later prompts." if trace["answers_recur"] else "Answers are not assumed to recur."),
+        "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
     ]
     return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
 

@@ -1,1 +1,31 @@
 """A file for each trace format."""
+
+from kvsim_traces.formats.bailian import Bailian
+from kvsim_traces.formats.chat import Chat
+from kvsim_traces.formats.dynamo import Dynamo
+from kvsim_traces.formats.lengths import Azure, BurstGpt, Vidur
+from kvsim_traces.formats.lmcache import LmCache
+from kvsim_traces.formats.mooncake import Mooncake
+from kvsim_traces.formats.ragpulse import RagPulse
+from kvsim_traces.formats.sharegpt import ShareGpt
+from kvsim_traces.formats.table import Table
+from kvsim_traces.formats.tokens import TokenIds
+from kvsim_traces.formats.weka import Weka
+from kvsim_traces.reading.format import AnyFormat
+
+# A new format is one file and one line here. The first to recognise a file reads it, so look-alikes come first.
+FORMATS: dict[str, type[AnyFormat]] = {
+    "weka": Weka,
+    "ragpulse": RagPulse,
+    "bailian": Bailian,
+    "lmcache": LmCache,
+    "dynamo": Dynamo,
+    "tokens": TokenIds,
+    "sharegpt": ShareGpt,
+    "chat": Chat,
+    "mooncake": Mooncake,
+    "azure": Azure,
+    "vidur": Vidur,
+    "burstgpt": BurstGpt,
+    "table": Table,
+}

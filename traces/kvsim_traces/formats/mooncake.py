@@ -1,17 +1,15 @@
-"""Mooncake JSON lines: a time in milliseconds, two lengths, and an id for each 512 tokens."""
-
-from kvsim_traces.reading.collector import Collector
-from kvsim_traces.reading.rows import Name, Row, Tokens
-from kvsim_traces.reading.sources import Source
+from kvsim_traces.formats.table import Table
+from kvsim_traces.reading.rows import Record, squash
 
 
-class MooncakeRow(Row):
-    timestamp: float
-    input_length: Tokens
-    output_length: Tokens
-    hash_ids: list[Name]
+class Mooncake(Table):
+    """Mooncake, and look-alikes from AIPerf, Dynamo and others: lengths, times in ms, an id for each 512 tokens."""
 
+    time_unit = "ms"
+    id_tokens = 512
+    id_scope = "file"  # each file is numbered from 0
 
-def read(source: Source, collector: Collector) -> None:
-    for row in collector.rows(source, MooncakeRow):
-        collector.add(row.timestamp, row.input_length, row.output_length, row.hash_ids)
+    @classmethod
+    def recognises(cls, sample: Record) -> bool:
+        keys = set(map(squash, sample))
+        return "inputlength" in keys or ("inputtokens" in keys and bool(keys & {"hashids", "createdtime", "delayms"}))

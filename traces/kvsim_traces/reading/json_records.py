@@ -20,12 +20,12 @@ def json_records(source: Source, row_type: type[Row] | None = None) -> Iterator[
     first_line = source.head().partition(b"\n")[0].strip()
     if first_line.startswith(b"[") or first_line.endswith((b"{", b"[", b",")):
         return _values(source)
-    return _lines(source, _strict_decoder(row_type, _parse(first_line)))
+    return _lines(source, _strict_decoder(row_type, first_line))
 
 
-def _lines(source: Source, decoder: msgspec.json.Decoder[Any]) -> Iterator[tuple[int, object]]:
+def _lines(source: Source, decoder: msgspec.json.Decoder[Any] | None) -> Iterator[tuple[int, object]]:
     number = 0
-    decode = decoder.decode
+    decode = decoder.decode if decoder else _refuse
     for chunk in source.chunks():
         if chunk.isspace():
             number += chunk.count(b"\n")
@@ -41,13 +41,21 @@ def _lines(source: Source, decoder: msgspec.json.Decoder[Any]) -> Iterator[tuple
             yield number, record
 
 
-def _strict_decoder(row_type: type[Row] | None, first: object) -> msgspec.json.Decoder[Any]:
+def _refuse(line: bytes) -> object:
+    raise msgspec.DecodeError
+
+
+def _strict_decoder(row_type: type[Row] | None, first_line: bytes) -> msgspec.json.Decoder[Any] | None:
     """Decodes lines that are spelled as the format spells them, and refuses any key that the first line lacks."""
-    if row_type is None or not isinstance(first, dict):
-        return msgspec.json.Decoder()
+    try:
+        first = msgspec.json.decode(first_line, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    if row_type is None:
+        return None
     known = fields_by_key(row_type)
     extras = {f"unused_{key}": key for key in first if key.isidentifier() and squash(key) not in known}
-    fields = [(name, Any, None) for name in extras]
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in extras]
     return msgspec.json.Decoder(
         msgspec.defstruct("Strict", fields, bases=(row_type,), rename=extras, kw_only=True, forbid_unknown_fields=True)
     )
@@ -104,7 +112,7 @@ def _shallow(value: object) -> object:
         level = [
             child
             for parent in level
-            if isinstance(parent, dict | list)
+            if isinstance(parent, dict) or (isinstance(parent, list) and {dict, list} & set(map(type, parent)))
             for child in (parent.values() if isinstance(parent, dict) else parent)
             if type(child) in (dict, list)
         ]

@@ -4,17 +4,19 @@ import codecs
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from kvsim_traces.errors import InputError
 from kvsim_traces.reading.limits import MAX_DOCUMENT_BYTES, MAX_EXPANSION, MAX_FILE_BYTES, MAX_LINE_BYTES
 
 _CHUNK_BYTES = 1 << 18
+_DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.\d+)?(\.gz|\.zstd?)?$", re.IGNORECASE)
 _IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; fetch that with `git lfs pull`",
     b"<!doctype html": "is an HTML page, perhaps a download's error page; download the raw file",
@@ -33,6 +35,15 @@ class Source:
     name: str
     path: Path | None = None
     data: bytes = b""  # of a pipe
+    frame: Any = None  # a pandas DataFrame in place of a file
+
+    @property
+    def is_parquet(self) -> bool:
+        try:
+            with self.open() as file:
+                return file.read(4) == b"PAR1"
+        except OSError:
+            return False  # reading it will name the cause
 
     def open(self) -> IO[bytes]:
         return self.path.open("rb") if self.path else io.BytesIO(self.data)
@@ -77,7 +88,8 @@ class Source:
         return head
 
     def error(self, cause: str, line: int | None = None) -> InputError:
-        return InputError(f"{self.name}, line {line}: {cause}" if line else f"{self.name}: {cause}")
+        unit = "line" if self.frame is None else "row"
+        return InputError(f"{self.name}, {unit} {line}: {cause}" if line else f"{self.name}: {cause}")
 
     def _utf8(self) -> Iterator[bytes]:
         decoder = None
@@ -126,8 +138,30 @@ def open_source(path: str | os.PathLike[str]) -> Source:
         raise InputError(f"{path}: is a folder; name a file in it")
     if file.is_file():
         return Source(str(path), file)
-    with file.open("rb") as pipe:
-        return _from_pipe(str(path), pipe)
+    try:
+        with file.open("rb") as pipe:
+            return _from_pipe(str(path), pipe)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); name a file") from None
+
+
+def open_sources(path: str | os.PathLike[str], notes: list[str]) -> list[Source]:
+    """The same, or the data files of a folder in the order of their names."""
+    folder = Path(path).expanduser()
+    if not os.path.isdir(folder):
+        return [open_source(path)]
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be listed ({error.strerror}); check its permissions") from None
+    data = [name for name in names if _DATA_FILE.search(name) and not (folder / name).is_dir()]
+    if not data:
+        raise InputError(f"{path}: holds no .jsonl, .json, .csv, .tsv or .parquet file; name the files themselves")
+    if others := [name for name in names if name not in data]:
+        notes.append(
+            f"Not read in {path}, as they are no data files: {', '.join(others[:5])}{', ...' * (len(others) > 5)}."
+        )
+    return [open_source(os.path.join(path, name)) for name in data]
 
 
 def _from_pipe(name: str, pipe: IO[bytes]) -> Source:
@@ -144,7 +178,7 @@ def _decompressor(file: IO[bytes]) -> IO[bytes]:
     file.seek(0)
     if magic[:2] == b"\x1f\x8b":
         return cast(IO[bytes], gzip.GzipFile(fileobj=file))
-    if magic == b"\x28\xb5\x2f\xfd":
+    if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":  # a frame, or pzstd's index before one
         import pyarrow
 
         return cast(IO[bytes], pyarrow.CompressedInputStream(file, "zstd"))

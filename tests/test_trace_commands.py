@@ -1,0 +1,138 @@
+"""`kvsim convert`, `inspect`, `generate` and `fetch`."""
+
+import dataclasses
+import hashlib
+import http.server
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kvsim
+from helpers import SAMPLES, hits, random_rows, row, trace_of, write_rows
+from kvsim_traces.fetch import PUBLIC_TRACES, cache_folder
+
+NAMES = ["mooncake.jsonl", "aiperf.jsonl", "weka", "ragpulse", "tokens.jsonl", "burstgpt.csv", "lmcache.jsonl"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_parquet_holds_the_whole_trace(kvsim_cli, name):
+    assert kvsim_cli("convert", SAMPLES / name, "--out", "t.parquet").code == 0
+    original, stored = kvsim.load_trace(SAMPLES / name), kvsim.load_trace("t.parquet")
+    assert (stored.fingerprint(), stored.origin.assumptions) == (original.fingerprint(), original.origin.assumptions)
+
+
+def test_parquet_holds_no_text(kvsim_cli, tmp_path):
+    rows = [row(["secret"], 512, session_id="secret", model="secret"), {"input_length": "secret"}]
+    kvsim_cli("convert", write_rows(tmp_path / "secret.jsonl", rows), "t.parquet", "--skip-bad-rows")
+    schema = pyarrow.parquet.read_schema("t.parquet")
+    assert set(schema.types) == {pyarrow.int64()}
+    assert "secret" not in str(schema.metadata)
+
+
+def test_parquet_of_format_1_still_opens():
+    assert (
+        kvsim.load_trace(SAMPLES / "v1.parquet").fingerprint()
+        == kvsim.load_trace(SAMPLES / "aiperf.jsonl").fingerprint()
+    )
+
+
+def test_parquet_from_a_later_release_is_refused(tmp_path):
+    table = pyarrow.parquet.read_table(SAMPLES / "v1.parquet")
+    pyarrow.parquet.write_table(table.replace_schema_metadata({"kvsim": '{"format_version": 99}'}), tmp_path / "t")
+    with pytest.raises(kvsim.InputError, match="upgrade kvsim"):
+        kvsim.load_trace(tmp_path / "t")
+
+
+def test_parquet_files_merge_without_sharing():
+    assert hits(kvsim.load_trace([SAMPLES / "v1.parquet"] * 2)) == [0, 0, 512, 512, 1024, 1024]
+
+
+@given(seed=st.integers(0, 2**32), name=st.sampled_from(["t.parquet", "t.jsonl", "t.jsonl.gz", "t.jsonl.zst"]))
+def test_a_saved_trace_gives_the_same_hits(tmp_path_factory, seed, name):
+    trace, path = trace_of(random_rows(seed), 8), tmp_path_factory.mktemp("saved") / name
+    trace.save(path)
+    assert hits(kvsim.load_trace(path), blocks=20, block_size=8) == hits(trace, blocks=20, block_size=8)
+
+
+def test_inspect(kvsim_cli, tmp_path):
+    write_rows(tmp_path / "t.jsonl", [row([1, 2]), row([3, 4, 5], at=1000), row([1, 2, 6], at=4000)])
+    trace = json.loads(kvsim_cli("inspect", "t.jsonl", "--format", "json").out)["trace"]
+    assert (trace["working_set_blocks"], trace["ceiling_hit_rate"], trace["requests_per_s"]) == (6, 0.25, 0.75)
+    assert (trace["reuse_time_s"]["p50"], trace["reuse_distance_tokens"]["max"]) == (4, 5 * 16)
+    assert "Ceiling: 25.00%" in kvsim_cli("inspect", "t.jsonl").out
+
+
+@pytest.mark.parametrize("workload", ["chat", "agent", "rag", "shared-prefix"])
+def test_generate(kvsim_cli, workload):
+    texts = [kvsim_cli("generate", workload, "--requests", 200, "--seed", seed).out for seed in (1, 1, 2)]
+    assert texts[0] == texts[1] != texts[2]
+    written = trace_of(list(map(json.loads, texts[0].splitlines())), None)
+    assert hits(written) == hits(kvsim.generate(workload, requests=200, seed=1))
+    assert sum(hits(written)) > 0.1 * written.prompt_tokens.sum()
+
+
+@pytest.mark.parametrize(("arrivals", "least", "most"), [("poisson", 0.9, 1.1), ("bursty", 3, 5)])
+def test_arrivals(arrivals, least, most):
+    gaps_s = np.diff(kvsim.generate("rag", requests=5000, rate=2, arrivals=arrivals).arrival_ns) / 1e9
+    assert gaps_s.mean() == pytest.approx(0.5, rel=0.15)
+    assert least < gaps_s.std() / gaps_s.mean() < most
+
+
+BODY = (SAMPLES / "mooncake.jsonl").read_bytes()
+
+
+@pytest.fixture
+def publisher(monkeypatch):
+    """A server on loopback, to which the trace `test` points."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body, length = server.replies.pop(0)
+            self.send_response(status)
+            self.send_header("Content-Length", str(length or len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        place = {
+            "folder_url": f"http://127.0.0.1:{server.server_port}",
+            "files": {"t": hashlib.sha256(BODY).hexdigest()},
+        }
+        monkeypatch.setitem(PUBLIC_TRACES, "test", dataclasses.replace(PUBLIC_TRACES["ragpulse"], **place))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+        server.shutdown()
+
+
+def test_fetch_downloads_once(kvsim_cli, publisher):
+    publisher.replies = [(200, BODY, None)]
+    first, second = kvsim_cli("fetch", "test"), kvsim_cli("fetch", "test")
+    assert (Path(first.out.strip()).read_bytes(), second.out) == (BODY, first.out)
+    assert "Licence: MIT" in first.err
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ((404, b"", None), "404"),
+        ((200, BODY[:99], len(BODY)), "broke off"),
+        ((200, BODY + b"\n", None), "checksum"),
+        ((200, b"<html>Sign in</html>", None), "HTML page"),
+    ],
+    ids=["missing", "cut", "changed", "page"],
+)
+def test_a_failed_download_leaves_nothing(kvsim_cli, publisher, reply, message):
+    publisher.replies = [reply]
+    done = kvsim_cli("fetch", "test")
+    assert (done.code, message in done.err) == (2, True)
+    assert [path for path in cache_folder().rglob("*") if path.is_file()] == []

@@ -1,0 +1,142 @@
+"""Downloads public traces from their publishers into the user's cache."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvsim_traces.errors import InputError, unknown
+from kvsim_traces.files import replacing
+from kvsim_traces.reading.limits import MAX_FILE_BYTES
+from kvsim_traces.reading.sources import Source
+
+_CHUNK_BYTES = 1 << 18
+_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class PublicTrace:
+    about: str
+    licence: str
+    folder_url: str
+    files: dict[str, str | None]
+    """Each with its SHA-256, where that is known."""
+
+
+def _mooncake(about: str, folder: str, file: str, sha256: str | None = None) -> PublicTrace:
+    url = f"https://raw.githubusercontent.com/kvcache-ai/Mooncake/main/FAST25-release/{folder}"
+    return PublicTrace(f"Mooncake (Qin et al.): {about}", "Apache-2.0", url, {file: sha256})
+
+
+def _bailian(about: str, name: str) -> PublicTrace:
+    url = "https://github.com/alibaba-edu/qwen-bailian-usagetraces-anon/raw/refs/heads/main"
+    return PublicTrace(f"Qwen Bailian (Wang et al.): {about}", "Apache-2.0", url, {f"qwen_{name}_blksz_16.jsonl": None})
+
+
+def _azure(about: str, name: str, sha256: str) -> PublicTrace:
+    url = "https://raw.githubusercontent.com/Azure/AzurePublicDataset/master/data"
+    files: dict[str, str | None] = {f"AzureLLMInferenceTrace_{name}.csv": sha256}
+    return PublicTrace(f"Azure 2023 (Patel et al.): {about}, lengths only", "CC BY 4.0", url, files)
+
+
+PUBLIC_TRACES = {
+    "mooncake-conversation": _mooncake(
+        "an hour of chat",
+        "traces",
+        "conversation_trace.jsonl",
+        "b8cbb061a85206d729d91cdc2981f43c9e0d99209dce588d3af5f7934408b9df",
+    ),
+    "mooncake-synthetic": _mooncake(
+        "mixed public data sets",
+        "traces",
+        "synthetic_trace.jsonl",
+        "bd070915a98fc0ed264d7cfef2ce746002eb3076a695ec31ba2674c0111ec131",
+    ),
+    "mooncake-toolagent": _mooncake("tools and agents", "traces", "toolagent_trace.jsonl"),
+    "mooncake-arxiv": _mooncake("the preprint's trace", "arxiv-trace", "mooncake_trace.jsonl"),
+    "bailian-a": _bailian("trace A", "traceA"),
+    "bailian-b": _bailian("trace B", "traceB"),
+    "bailian-thinking": _bailian("reasoning", "thinking"),
+    "bailian-coder": _bailian("coding", "coder"),
+    "azure-code": _azure("code", "code", "54e9a6d2a4bd06ba1e060304b900abbc74cbea53de96506e60fe5bb4f2277fb6"),
+    "azure-conversation": _azure("chat", "conv", "2f1e5b666d4e3055fdbba98598ce2ec307767b9064e03e2fa46676dbcc7d0bf8"),
+    "ragpulse": PublicTrace(
+        "RAGPulse: two weeks of a RAG service",
+        "MIT",
+        "https://raw.githubusercontent.com/flashserve/RAGPulse/main/data",
+        {
+            "0_trace.jsonl": "cd371571bef3320907147f8901729e37f412aafb067ec8eb153e2828e1801e65",
+            "1_sys_prompt.jsonl": "e7bf9bc66493629fa279d67ffb9d6a44e4ec3a7ac60549f5c679319c54564f6d",
+            "2_passages.jsonl": "8575941cab2eb1cae25e589b7fab3ccb6affc3809e4156b1dc6db40d9e65b891",
+            "3_history.jsonl": "fdd9b1ca962c2b4d0f48785497007e20aa961442eb93cb1afbe3f23c383ae467",
+            "4_user_input.jsonl": "5adeff33a44850f5a1c0892aaaf7000114d7ac24821d4238175abb92b77dd12d",
+            "5_web_search.jsonl": "5e4cba4e2e449eb1a26c1c94aa57a59204f29c8ed0395da03cf0f43b7d75891c",
+        },
+    ),
+}
+
+
+def public_trace(name: str) -> PublicTrace:
+    if name not in PUBLIC_TRACES:
+        raise unknown("public trace", name, PUBLIC_TRACES)
+    return PUBLIC_TRACES[name]
+
+
+def cache_folder() -> Path:
+    """Where kvsim keeps what it can get or compute again."""
+    if own := os.environ.get("KVSIM_CACHE"):
+        return Path(own).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kvsim")
+
+
+def fetch(name: str, mirror: str | None, progress: Callable[[float], None]) -> Path:
+    """The path to pass to `load_trace`. Files that are already there, and whole, are not fetched again."""
+    trace, folder = public_trace(name), cache_folder() / "traces" / name
+    if mirror is not None and not mirror.startswith(("http://", "https://")):
+        raise InputError(f"--mirror {mirror}: expected the http:// or https:// address of a folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be made ({error.strerror}); set KVSIM_CACHE to another folder") from None
+    for index, (file, sha256) in enumerate(trace.files.items()):
+        path = folder / file
+        if not path.is_file() or sha256 not in (None, hashlib.sha256(path.read_bytes()).hexdigest()):
+            url = f"{(mirror or trace.folder_url).rstrip('/')}/{file}"
+            _download(url, path, sha256, lambda share: progress((index + share) / len(trace.files)))  # noqa: B023
+    return folder if len(trace.files) > 1 else path
+
+
+def _download(url: str, path: Path, sha256: str | None, progress: Callable[[float], None]) -> None:
+    digest = hashlib.sha256()
+    with replacing(path) as file:
+        for chunk in _chunks(url, progress):
+            if file.tell() == 0:
+                Source(url, data=chunk).head()  # refuses an error page or a Git LFS pointer
+            digest.update(chunk)
+            file.write(chunk)
+        if file.tell() == 0:
+            raise InputError(f"{url}: is empty; try again, or pass --mirror")
+        if sha256 not in (None, digest.hexdigest()):
+            raise InputError(
+                f"{url}: its checksum is not the known one, so it was not kept; try again, or pass --mirror"
+            )
+
+
+def _chunks(url: str, progress: Callable[[float], None]) -> Iterator[bytes]:
+    import http.client
+    import urllib.request
+
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response:
+            announced, received = int(response.headers.get("Content-Length", 0)), 0
+            while chunk := response.read(_CHUNK_BYTES):
+                received += len(chunk)
+                if received > MAX_FILE_BYTES:
+                    raise OSError(f"it is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+                progress(received / announced if announced else 0)
+                yield chunk
+            if received < announced:
+                raise OSError(f"it broke off after {received:,} of {announced:,} bytes")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise InputError(f"{url}: cannot be downloaded ({error}); check the network, or pass --mirror") from None

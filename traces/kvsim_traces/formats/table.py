@@ -1,0 +1,68 @@
+from typing import Any, ClassVar
+
+from kvsim_traces.errors import InputError
+from kvsim_traces.reading.format import HAS_IDS, Format
+from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
+from kvsim_traces.reading.options import NS_PER_UNIT, ReadOptions
+from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, squash
+from kvsim_traces.reading.times import delay_ns
+
+_TIME_NAMES = "timestamp", "time", "arrival", "arrival_time"
+_UNIT_BY_KEY = {squash(name + unit): unit for name in _TIME_NAMES for unit in NS_PER_UNIT}
+
+
+class TableRow(Row):
+    ALIASES: ClassVar = {
+        **dict.fromkeys([*_TIME_NAMES, *_UNIT_BY_KEY, "created_time"], "timestamp"),
+        **dict.fromkeys(["prompt_tokens", "input_tokens"], "input_length"),
+        **dict.fromkeys(["output_tokens", "completion_tokens"], "output_length"),
+        **dict.fromkeys(["ids", "block_ids", "block_hashes"], "hash_ids"),
+        **dict.fromkeys(["conversation", "conversation_id", "session"], "session_id"),
+        "delay_ms": "delay",
+        "model_name": "model",
+    }
+    input_length: PromptTokens
+    output_length: Tokens | None = None
+    timestamp: Time | None = None
+    hash_ids: list[Name] | None = None
+    block_size: BlockSize | None = None
+    session_id: Name | None = None
+    delay: Time | None = None
+    tool_wait_ms: Time | None = None
+    model: Name | None = None
+    cache_salt: Name | None = None
+
+
+class Table(Format[TableRow]):
+    """Any CSV, JSON lines or DataFrame with named columns: time, prompt_tokens, output_tokens, ids and so on."""
+
+    row_type = TableRow
+    marks: ClassVar = {"input_length"}
+    turns_are_ambiguous = True
+    may_lack_ids = True
+
+    def __init__(self, options: ReadOptions, sample: Record) -> None:
+        super().__init__(options, sample)
+        named = (_UNIT_BY_KEY[key] for key in map(squash, sample) if key in _UNIT_BY_KEY)
+        self.time_unit = next(named, self.time_unit)
+
+    def add(self, row: TableRow) -> None:
+        ids: Any = row.hash_ids
+        scope = None if row.model is None and row.cache_salt is None else (str(row.model), str(row.cache_salt))
+        delay = MISSING if row.delay is None else delay_ns(row.delay)
+        if row.tool_wait_ms is not None:
+            delay = max(delay, 0) + delay_ns(row.tool_wait_ms)
+        size, sizes = row.block_size or UNSTATED, None
+        if prefix_tokens := self.options.assume_prefix:
+            if ids is not None:
+                raise InputError(HAS_IDS)
+            ids, size, sizes = [0], EXACT, [min(prefix_tokens, row.input_length)]
+        self.ledger.add(
+            row.timestamp, row.input_length, row.output_length, ids, size, scope, row.session_id, delay, sizes
+        )
+
+    def finish(self) -> None:
+        if tokens := self.options.assume_prefix:
+            self.assumptions.append(
+                f"Sharing is assumed, not observed: all prompts open with the same {tokens:,} tokens."
+            )

@@ -1,0 +1,67 @@
+from typing import Annotated, Any, ClassVar, TypeAlias
+
+import msgspec
+
+from kvsim_traces.reading.format import Format
+from kvsim_traces.reading.ledger import EXACT, MISSING
+from kvsim_traces.reading.rows import Name, R, Record, Row, Time, Tokens, checked_tokens, fields_by_key, squash
+from kvsim_traces.reading.times import delay_ns
+
+TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]
+
+
+class Envelope(Row, kw_only=True):
+    """What any row of tokens or text may say besides."""
+
+    timestamp: Time | None = None
+    delay_ms: Time | None = None
+    session_id: Name | None = None
+    model: Name | None = None
+    cache_salt: Name | None = None
+
+
+class TokensRow(Envelope, kw_only=True):
+    ALIASES: ClassVar = {
+        **dict.fromkeys(["ts", "time"], "timestamp"),
+        **dict.fromkeys(["prompt_token_ids", "input_ids", "token_ids"], "input_tokens"),
+        **dict.fromkeys(["output_token_ids", "output_ids"], "output_tokens"),
+        "delay": "delay_ms",
+    }
+    input_tokens: TokenList
+    output_tokens: TokenList | Tokens | None = None
+    output_length: Tokens | None = None
+
+
+class TokenFormat(Format[R]):
+    """A format whose prompts come down to tokens."""
+
+    id_tokens = 1
+
+    def enter(self, envelope: Envelope, prompt: list[int], answer: list[int] | int | None) -> None:
+        """The answer is its tokens, their count, or unknown."""
+        known = answer if isinstance(answer, list) else []
+        lengths = (
+            checked_tokens("the prompt", len(prompt), least=1),
+            checked_tokens("the answer", len(answer)) if isinstance(answer, list) else answer,
+        )
+        delay = MISSING if envelope.delay_ms is None else delay_ns(envelope.delay_ms)
+        ids: Any = prompt + known
+        scope = envelope.model, envelope.cache_salt
+        self.ledger.add(envelope.timestamp, *lengths, ids, EXACT, scope, envelope.session_id, delay)
+        self.holds_answers |= bool(known)
+
+
+class TokenIds(TokenFormat[TokensRow]):
+    """Token ids, as in Marconi's traces: input_tokens and output_tokens as lists, times in seconds."""
+
+    row_type = TokensRow
+
+    @classmethod
+    def recognises(cls, sample: Record) -> bool:
+        prompts = (
+            value for key, value in sample.items() if fields_by_key(TokensRow).get(squash(key)) == "input_tokens"
+        )
+        return any(isinstance(value, list) or str(value).startswith("[") for value in prompts)
+
+    def add(self, row: TokensRow) -> None:
+        self.enter(row, row.input_tokens, row.output_length if row.output_tokens is None else row.output_tokens)

@@ -1,0 +1,83 @@
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import msgspec
+
+from kvsim_traces.errors import brief
+from kvsim_traces.reading.format import Format
+from kvsim_traces.reading.ledger import UNSTATED
+from kvsim_traces.reading.limits import MAX_NESTING
+from kvsim_traces.reading.options import ReadOptions
+from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, squash, to_row
+from kvsim_traces.reading.times import checked_number
+
+
+class WekaRow(Row):
+    requests: list[Any]
+    block_size: BlockSize | None = None
+    hash_id_scope: str = "local"
+
+
+class Call(Row):
+    t: Time
+    prompt_tokens: PromptTokens = msgspec.field(name="in")
+    out: Tokens
+    hash_ids: list[Name]
+    model: Name | None = None
+
+
+class Subagent(Row):
+    t: Time
+    requests: list[Any]
+
+
+class Weka(Format[WekaRow]):
+    """WEKA's and SemiAnalysis's agent conversations: one object each, with its own ids, clock and subagents."""
+
+    row_type = WekaRow
+    marks: ClassVar = {"requests"}
+    id_tokens = 64
+    own_clocks = True
+    start_rate = 1 / 60
+
+    def __init__(self, options: ReadOptions, sample: Record) -> None:
+        super().__init__(options, sample)
+        self._conversations = 0
+        self._markers: list[tuple[float, float]] = []  # of each call: its subagent's time, and the sum of all above it
+
+    def add(self, row: WekaRow) -> None:
+        if row.hash_id_scope.lower() not in ("local", "global"):
+            raise BadRow(f"hash_id_scope is {brief(row.hash_id_scope)}: expected local or global")
+        calls = list(self._calls(row.requests, ()))  # all are checked before any is entered
+        self._conversations += 1
+        local = row.hash_id_scope.lower() == "local" and self.options.id_scope is None
+        for call, time, markers in calls:
+            ids: Any = call.hash_ids
+            scope, size = (self._conversations * local, call.model), row.block_size or UNSTATED
+            self.ledger.add(time, call.prompt_tokens, call.out, ids, size, scope, self._conversations)
+            self._markers.append((markers[-1] if markers else 0, sum(markers)))
+
+    def finish(self) -> None:
+        times: list[Any] = self.ledger.times
+        if not any(total for _, total in self._markers):
+            return
+        # On the conversation's clock, no call of a subagent could come before its marker.
+        early = any(time < marker - 0.001 for time, (marker, _) in zip(times, self._markers, strict=True))
+        reading = self.options.subagent_times or ("relative" if early else "absolute")
+        self.assumptions.append(f"Subagents' times are read as {reading} (--subagent-times).")
+        if reading == "relative":
+            times[:] = [time + total for time, (_, total) in zip(times, self._markers, strict=True)]
+
+    def _calls(self, entries: list[Any], markers: tuple[float, ...]) -> Iterator[tuple[Call, float, tuple[float, ...]]]:
+        if len(markers) > MAX_NESTING:
+            raise BadRow(f"subagents are nested deeper than the limit of {MAX_NESTING} levels")
+        for index, entry in enumerate(entries):
+            try:
+                if isinstance(entry, dict) and "requests" in map(squash, entry):
+                    subagent = to_row(entry, Subagent)
+                    yield from self._calls(subagent.requests, (*markers, checked_number("t", subagent.t)))
+                else:
+                    call = to_row(entry, Call)
+                    yield call, checked_number("t", call.t), markers
+            except BadRow as error:
+                raise BadRow(f"requests[{index}]: {error}") from None

@@ -1,0 +1,76 @@
+"""The records of a CSV file, as spreadsheets save it: any common separator, and perhaps a title above the header."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from kvsim_traces.errors import brief
+from kvsim_traces.reading.limits import MAX_LINE_BYTES
+from kvsim_traces.reading.rows import BadRow, Row, takes_list
+from kvsim_traces.reading.sources import Source
+
+_LINES_TO_FIND_HEADER = 30
+_STARTS_AS_NUMBER = re.compile(r"[\s\[+-]*\.?\d")
+_DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+([eE][+-]?\d+)?")
+
+
+def csv_records(source: Source, row_type: type[Row] | None = None) -> Iterator[tuple[int, object]]:
+    """Each is a dict of the cells that are not empty, or a BadRow."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    first_lines = list(itertools.islice(_lines(source), _LINES_TO_FIND_HEADER))
+    _, header_line, separator, header = max(_headers(first_lines), default=(0, 0, "", []))
+    if not header:
+        raise source.error("is neither JSON nor a table with a header row; see docs/traces.md for the formats")
+    if twice := next((name for name in header if name and header.count(name) > 1), None):
+        raise source.error(f"the header has {brief(twice)} twice; rename one", -header_line)
+    may_be_decimal = [separator == ";" and not (row_type and takes_list(row_type, name)) for name in header]
+    for line, cells in _rows(_lines(source), separator):
+        if line <= -header_line or cells == header:  # joined files repeat their header
+            continue
+        if isinstance(cells, BadRow):
+            yield line, cells
+        elif any(cells[len(header) :]) or any(header[len(cells) :]):
+            yield line, BadRow(f"the row has {len(cells)} cells, and the header {len(header)}")
+        else:
+            named = zip(header, cells, may_be_decimal, strict=False)
+            yield line, {name: _with_point(cell) if decimal else cell for name, cell, decimal in named if cell}
+
+
+def _headers(lines: list[str]) -> Iterator[tuple[int, int, str, list[str]]]:
+    """Rows of names right above a row with numbers. The widest is the greatest, and then the first."""
+    for separator in ",;\t|":
+        rows = [(line, cells) for line, cells in _rows(lines, separator) if isinstance(cells, list)]
+        numeric = [any(map(_STARTS_AS_NUMBER.match, cells)) for _, cells in rows]
+        for (line, cells), own, below in zip(rows, numeric, [*numeric[1:], True], strict=False):
+            if (width := sum(map(bool, cells))) > 1 and below and not own:
+                yield width, -line, separator, cells
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | BadRow]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = [cell.strip().strip("\ufeff\x1a") for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield line, BadRow(f"not valid CSV ({error}): look for a stray quote")
+        else:
+            if any(cells):
+                yield line, cells
+
+
+def _lines(source: Source) -> Iterator[str]:
+    for chunk in source.chunks():
+        try:
+            text = chunk.decode()
+        except UnicodeDecodeError:
+            text = chunk.decode("cp1252", errors="replace")  # what spreadsheets on Windows write
+        yield from io.StringIO(text, newline="\n")
+
+
+def _with_point(cell: str) -> str:
+    return cell.replace(".", "").replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell

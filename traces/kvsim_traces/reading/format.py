@@ -1,0 +1,57 @@
+"""What a trace format provides: a row type, the marks that tell it from others, and what to do with a row."""
+
+from typing import Any, ClassVar, Generic
+
+from kvsim_traces.errors import InputError
+from kvsim_traces.reading.ledger import Ledger
+from kvsim_traces.reading.options import ReadOptions
+from kvsim_traces.reading.rows import R, Record, Row, fields_in
+from kvsim_traces.reading.sources import Source
+
+HAS_IDS = "--assume-prefix is for traces without ids, and this one shows its own sharing; leave it out"
+
+
+class Format(Generic[R]):
+    """One instance reads all files of a trace. The first line of a subclass's docstring is shown by `kvsim list`."""
+
+    row_type: ClassVar[type[Row]]
+    marks: ClassVar[set[str]]
+    """The fields by which it is recognised."""
+
+    time_unit = "s"
+    id_tokens: int | None = None
+    """What an id stands for, unless a row, the user or the lengths say otherwise."""
+    id_scope = "global"
+    own_clocks = False
+    """Whether each conversation counts time from its own start."""
+    start_rate = 1.0
+    turns_are_ambiguous = False
+    may_lack_ids = False
+
+    def __init__(self, options: ReadOptions, sample: Record) -> None:
+        if options.assume_prefix and not self.may_lack_ids:
+            raise InputError(HAS_IDS)
+        self.options = options
+        self.sample = sample
+        self.ledger = Ledger(options.id_scope or self.id_scope)
+        self.assumptions: list[str] = []
+        self.holds_answers = False
+
+    @classmethod
+    def recognises(cls, sample: Record) -> bool:
+        """`sample` holds the keys of a file's first records."""
+        return cls.marks <= fields_in(sample, cls.row_type)
+
+    def prepare(self, sources: list[Source]) -> list[Source]:
+        """Reads any side files, and returns the files that hold requests."""
+        return sources
+
+    def add(self, row: R) -> None:
+        """Enters a row's requests in the ledger, or raises BadRow."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Settles what takes all rows to decide."""
+
+
+AnyFormat = Format[Any]

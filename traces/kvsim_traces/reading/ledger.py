@@ -1,0 +1,83 @@
+"""The rows of a trace as they are read, with their ids already turned into lanes. Compiled."""
+
+from typing import Final
+
+from kvsim_traces.lanes import NO_LANE, LaneBuilder
+
+MISSING: Final = -1
+UNSTATED: Final = 0
+"""In place of the tokens that an id stands for: they are found later, from all rows together."""
+EXACT: Final = -1
+"""In the same place: the ids are tokens, or come with their sizes."""
+
+
+class Ledger:
+    def __init__(self, id_scope: str) -> None:
+        self.file = 0  # where the next row comes from; the collector keeps these two current
+        self.line = 0
+        self._scope_is_conversation = id_scope == "conversation"
+        self._scope_is_file = id_scope == "file"
+        self._conversations: dict[object, int] = {}
+        self.lanes = LaneBuilder()
+
+        self.lane_row: list[int] = []  # the row that brought each lane
+        self.lane_start: list[int] = []  # in that row's ids; in tokens if they are EXACT
+
+        self.files: list[int] = []
+        self.lines: list[int] = []
+        self.times: list[object] = []  # numbers in the trace's unit, dates as text, or None
+        self.prompt_tokens: list[int] = []
+        self.output_tokens: list[int] = []
+        self.conversation: list[int] = []
+        self.delay_ns: list[int] = []
+        self.id_tokens: list[int] = []
+        self.covered: list[int] = []  # how many ids the row has; how many tokens they cover if they are EXACT
+        self.tip: list[int] = []
+
+    def add(
+        self,
+        time: object,
+        prompt_tokens: int,
+        output_tokens: int | None,
+        ids: list[object] | None,
+        id_tokens: int = UNSTATED,
+        scope: object = None,  # rows of different scopes, such as models, share nothing
+        conversation: object = None,
+        delay_ns: int = MISSING,
+        sizes: list[int] | None = None,  # the tokens of each id, where they vary
+    ) -> None:
+        file = self.file if self._scope_is_file else 0
+        number = MISSING
+        if conversation is not None and conversation != "":
+            number = self._conversations.setdefault((file, str(conversation)), len(self._conversations))
+        tip = NO_LANE
+        if ids:
+            owner = file
+            if self._scope_is_conversation:
+                owner = number if number != MISSING else -1 - len(self.tip)
+            tip = self.lanes.add(_spelled_alike(ids), (owner, scope, id_tokens))
+            if tip == len(self.lane_row):
+                start = self.lanes.start[tip]
+                self.lane_row.append(len(self.tip))
+                self.lane_start.append(start if sizes is None else sum(sizes[:start]))
+        self.files.append(self.file)
+        self.lines.append(self.line)
+        self.times.append(time)
+        self.prompt_tokens.append(prompt_tokens)
+        self.output_tokens.append(MISSING if output_tokens is None else output_tokens)
+        self.conversation.append(number)
+        self.delay_ns.append(delay_ns)
+        self.id_tokens.append(id_tokens)
+        self.covered.append(MISSING if ids is None else len(ids) if sizes is None else sum(sizes))
+        self.tip.append(tip)
+
+
+def _spelled_alike(ids: list[object]) -> list[object]:
+    """The id "7" is the id 7. Other text, "007" included, is opaque."""
+    if not isinstance(ids[0], str) and not isinstance(ids[-1], str):
+        return ids
+    return [int(id) if isinstance(id, str) and _is_plain_integer(id) else id for id in ids]
+
+
+def _is_plain_integer(text: str) -> bool:
+    return len(text) < 100 and text.removeprefix("-").isdecimal() and str(int(text)) == text

@@ -1,0 +1,76 @@
+"""The numbered records of any source: JSON, CSV or a DataFrame."""
+
+import datetime
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kvsim_traces.errors import brief
+from kvsim_traces.reading.csv_records import csv_records
+from kvsim_traces.reading.json_records import json_records
+from kvsim_traces.reading.rows import BadRow, Record, Row, squash
+from kvsim_traces.reading.sources import Source
+
+Records = Iterator[tuple[int, object]]
+_SAMPLE_RECORDS = 8
+
+
+def records_of(source: Source, row_type: type[Row] | None = None, columns: dict[str, str] | None = None) -> Records:
+    """`columns` maps a field to the user's name for it."""
+    if source.frame is not None:
+        records = _frame_records(source.frame)
+    elif any(line.lstrip().startswith((b"{", b"[")) for line in source.head()[:4096].split(b"\n", 2)[:2]):
+        records = json_records(source, None if columns else row_type)
+    else:
+        records = csv_records(source, row_type)
+    return _renamed(records, columns) if columns else records
+
+
+def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
+    """Each key of the first records, with the first value that it has."""
+    records = list(itertools.islice(records_of(source, columns=columns), _SAMPLE_RECORDS))
+    sample: Record = {}
+    for _, record in records:
+        if isinstance(record, dict):
+            sample |= {key: value for key, value in record.items() if sample.get(key) is None}
+    if not records:
+        raise source.error("holds no requests; check the step that wrote it")
+    if not sample:
+        line, first = records[0]
+        raise source.error(
+            f"{first if isinstance(first, BadRow) else f'holds {brief(first)}, not a row'}; mend it", line
+        )
+    if absent := [column for field, column in (columns or {}).items() if field not in sample]:
+        raise source.error(f"has no column {brief(absent[0])}, which --columns names; it has {brief([*sample], 200)}")
+    return sample
+
+
+def _renamed(records: Records, columns: dict[str, str]) -> Records:
+    names = {squash(field): "" for field in columns} | {squash(column): field for field, column in columns.items()}
+    for line, record in records:
+        yield line, {names.get(squash(k), k): v for k, v in record.items()} if isinstance(record, dict) else record
+
+
+def _frame_records(frame: Any) -> Records:
+    import pandas as pd
+
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+
+    def plain(value: Any) -> object:
+        if value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
+            return None
+        if isinstance(value, datetime.timedelta):
+            value += pd.Timestamp(0)
+        if isinstance(value, datetime.datetime):
+            return value.isoformat()
+        if isinstance(value, list | tuple):
+            return [item.item() if isinstance(item, np.generic) else item for item in value]
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+    names = list(map(str, frame.columns))
+    for number, values in enumerate(frame.itertuples(index=False, name=None), 1):
+        yield number, dict(zip(names, map(plain, values), strict=True))
