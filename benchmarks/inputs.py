@@ -12,7 +12,8 @@ from typing import Any
 import kvsim
 from kvsim.scenario import Scenario
 from kvsim.settings import expand
-from kvsim.simulate import Outcome, Workload, simulate
+from kvsim.simulate import Outcome, simulate
+from kvsim.workload import Workload
 
 DATA = Path(os.environ.get("KVSIM_TEST_DATA", Path(__file__).parent.parent.parent / "shared"))
 _scratch = tempfile.TemporaryDirectory(prefix="kvsim-benchmarks-")

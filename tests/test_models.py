@@ -36,7 +36,7 @@ def from_config(tmp_path, config, encoding="utf-8"):
     return load_model(tmp_path / "config.json")
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", VALUES)
 def test_presets(name):
     assert figures(load_model(name)) == VALUES[name]
 

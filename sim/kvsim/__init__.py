@@ -1,7 +1,8 @@
 """kvsim replays LLM request traces against a modelled KV cache. These names are its whole public interface."""
 
-from kvsim.api import compare
+from kvsim.api import break_even, compare
 from kvsim.results.comparison import Comparison
+from kvsim.serving.routers import Router
 from kvsim.version import VERSION as __version__
 from kvsim_policies.contract import Evictor, Policy
 from kvsim_policies.run import Release, Run
@@ -16,9 +17,11 @@ __all__ = [
     "InputError",
     "Policy",
     "Release",
+    "Router",
     "Run",
     "Trace",
     "__version__",
+    "break_even",
     "compare",
     "generate",
     "load_trace",

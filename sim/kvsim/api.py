@@ -1,6 +1,9 @@
 """The functions behind both the Python facade and the command line."""
 
+from typing import Any
+
 from kvsim.progress import ProgressMeter
+from kvsim.results.break_even import break_even_document
 from kvsim.results.comparison import Comparison
 from kvsim.scenario import Scenario
 from kvsim.settings import SETTINGS, expand
@@ -46,3 +49,14 @@ def _trace_of(trace: object, reading: dict[str, object], seed: int) -> Trace:
     if reading:
         raise InputError(f"{READING[next(iter(reading))].flag} is for reading a trace; name a trace's file beside it")
     return generate(seed=seed) if trace is None else trace
+
+
+def break_even(**settings: object) -> dict[str, Any]:
+    """For one model and GPU: the time to load prefixes of several lengths, and to compute them again.
+
+    The settings are those of `compare`, one value each. The result is what `kvsim break-even --format json` prints.
+    """
+    points = expand({"policy": "lru", "capacity": "unlimited", "disk_capacity": "unlimited"} | settings)
+    if len(points) > 1:
+        raise InputError("the break-even is for one setup; give each setting one value")
+    return break_even_document(Scenario(points[0]))

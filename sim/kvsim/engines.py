@@ -40,6 +40,17 @@ def _objections(settings: Settings) -> Iterator[str]:
         yield f"--engine {engine} models a cache and no scheduler, so it has no serving mode; use --mode sequential"
     if settings.token_eviction and settings.mode == "sequential":
         yield "--token-eviction acts while a request decodes, which sequential mode leaves out; use --mode serving"
+    tiers = settings.cpu_capacity or settings.disk_capacity or settings.preemption == "swap"
+    if engine != "vllm" and (tiers or settings.replicas > 1):
+        yield f"--engine {engine} models one GPU cache alone; use --engine vllm for lower tiers and fleets"
+    if settings.preemption == "swap" and settings.mode == "sequential":
+        yield "nothing is preempted in sequential mode, so --preemption swap cannot act; use --mode serving"
+    if tiers and model.mamba_layers:
+        yield f"the recurrent states of {model} are not modelled below the GPU; leave out lower tiers and swap"
+    if tiers and settings.token_eviction:
+        yield "a sequence that has dropped blocks is never copied, so --token-eviction takes no lower tiers or swap"
+    if isinstance(settings.cpu_policy.prototype, Marconi):
+        yield "marconi scores nodes of its own tree, so it cannot be the --cpu-policy; use flop-efficiency"
     if engine != "marconi" and isinstance(policy, Marconi):
         yield f"{settings.policy} scores nodes of Marconi's own tree; add --engine marconi, or use flop-efficiency"
     if engine == "sglang" and model.mamba_layers:

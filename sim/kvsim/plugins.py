@@ -39,6 +39,12 @@ class Plugin(Generic[T]):
     def new(self) -> T:
         return copy.deepcopy(self.prototype)
 
+    def own_files(self) -> set[str]:
+        """Where the methods are that did not come with kvsim."""
+        built_in = "kvsim_policies.", "kvsim."
+        classes = [cls for cls in type(self.prototype).__mro__ if not cls.__module__.startswith(built_in)]
+        return {f.__code__.co_filename for cls in classes for f in vars(cls).values() if hasattr(f, "__code__")}
+
 
 def load_plugin(wanted: object, base: type[T], table: Mapping[str, str]) -> Plugin[T]:
     """From a name, a subclass of `base` or an instance of one."""

@@ -1,10 +1,14 @@
 """What follows from a simulation's settings: the size of its pool, its costs, and what the user should be told."""
 
+from kvsim.cache.copies import Link
+from kvsim.costs.break_even import Race
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
 from kvsim.engines import check_pairing
+from kvsim.serving.rules import Rules
 from kvsim.settings import Settings
-from kvsim.units import format_bytes
+from kvsim.units import Capacity, format_bytes
+from kvsim_policies.contract import OfflinePolicy
 from kvsim_policies.token_eviction.cap import Cap
 from kvsim_traces.errors import InputError
 
@@ -32,6 +36,15 @@ class Scenario:
             self.capacity_bytes = settings.capacity.amount  # it counts bytes, not blocks
         elif settings.engine == "vllm" and settings.model.mamba_layers:
             self._set_aside_states()
+        self.cpu_blocks = self._blocks_of("--cpu-capacity", settings.cpu_capacity)
+        self.disk_blocks = self._blocks_of("--disk-capacity", settings.disk_capacity)
+        self.swap_blocks = self._blocks_of("--swap-space", settings.swap_space) if settings.preemption == "swap" else 0
+        self.offloads = bool(self.cpu_blocks or self.disk_blocks) or settings.preemption == "swap"
+        self.writes_back = settings.cpu_write == "back" and bool(self.cpu_blocks or self.disk_blocks)
+        if settings.cpu_shared and self.offloads and settings.replicas > 1 and settings.mode == "serving":
+            self.notes.append("A shared tier is reached over each replica's PCIe link; no network is modelled.")
+        if settings.replicas > 1 and isinstance(settings.policy.prototype, OfflinePolicy):
+            self.notes.append(f"{settings.policy} does not foresee the router, so in a fleet it is no bound.")
         if self.cap():
             self.notes.append("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
 
@@ -41,15 +54,44 @@ class Scenario:
         settings = self.settings
         if settings.mode == "sequential":
             return "none"
+        timing = self._timing.describe()
         if settings.step_ms is not None:
-            return f"a fixed step of {settings.step_ms:g} ms"
-        return self._timing.describe()
+            timing = (
+                f"a fixed step of {settings.step_ms:g} ms"
+                + f"; copies: {self._timing.describe_copies()}" * self.offloads
+            )
+        disk = f"; the disk is an assumed {settings.disk_gb_per_s:g} GB/s and {settings.disk_latency_ms:g} ms"
+        return timing + disk * bool(self.disk_blocks)
 
     def step_cost(self) -> StepCost:
         settings = self.settings
         if settings.step_ms is not None:
             return fixed_step(settings.step_ms / 1000)
         return self._timing.step_cost(settings.slot_mapping, settings.sampling_mask)
+
+    def pcie_link(self, direction: str) -> Link:
+        settings = self.settings
+        return Link(*self._timing.swap_cost(direction, settings.swap_kernel, settings.kv_layout, settings.block_size))
+
+    def disk_link(self) -> Link:
+        return Link(self.settings.disk_latency_ms / 1000, self.block_bytes / (self.settings.disk_gb_per_s * 1e9))
+
+    def race(self, from_disk: bool) -> Race:
+        links = [self.pcie_link("in"), *[self.disk_link()] * from_disk]
+        return Race(self.step_cost(), links, self.settings.block_size, self.settings.max_num_batched_tokens)
+
+    def rules(self, cost: StepCost) -> Rules:
+        settings = self.settings
+        return Rules(
+            settings.max_num_batched_tokens,
+            settings.max_num_seqs,
+            int(settings.watermark * (self.capacity_blocks + 1)),  # vLLM counts its placeholder block here
+            settings.long_prefill_token_threshold,
+            settings.reserve_full_isl,
+            settings.preemption == "swap",
+            self.cap(),
+            cost if settings.recompute_if_sooner else None,
+        )
 
     def cap(self) -> Cap | None:
         if (sizes := self.settings.token_eviction) is None:
@@ -86,6 +128,13 @@ class Scenario:
     def _spare_bytes(self, tp: int) -> int:
         return int(self.settings.gpu.memory_bytes * _USABLE_SHARE) * tp - self.settings.model.weight_bytes
 
+    def _blocks_of(self, flag: str, capacity: Capacity | None, may_be_zero: bool = True) -> int:
+        blocks = capacity.blocks(self.settings.block_size, self.block_bytes) if capacity else 0
+        if capacity and blocks == 0 and (capacity.amount or not may_be_zero):
+            block = f"{format_bytes(self.block_bytes)}, {self.settings.block_size} tokens"
+            raise InputError(f"{flag} {capacity} is less than one block ({block}); give more")
+        return blocks
+
     def _capacity_blocks(self) -> int:
         settings = self.settings
         spare_bytes = self._spare_bytes(settings.tp)
@@ -98,10 +147,7 @@ class Scenario:
                     f"on {gpus}; use --tp {enough} or more, a larger --gpu, or an explicit --capacity as a what-if"
                 )
             return spare_bytes // self.block_bytes
-        blocks = settings.capacity.blocks(settings.block_size, self.block_bytes)
-        if blocks == 0:
-            block = f"{format_bytes(self.block_bytes)}, {settings.block_size} tokens"
-            raise InputError(f"--capacity {settings.capacity} is less than one block ({block}); give more")
+        blocks = self._blocks_of("--capacity", settings.capacity, may_be_zero=False)
         if blocks * self.block_bytes > spare_bytes:
             spare = format_bytes(max(spare_bytes, 0))
             self.notes.append(f"A capacity above the {spare} left beside the weights on {gpus} is a what-if.")

@@ -14,6 +14,7 @@ from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
 from kvsim.engines import ENGINE_DEFAULTS
 from kvsim.plugins import Plugin, load_plugin, parse_pairs
+from kvsim.serving.routers import ROUTERS, Router
 from kvsim.units import Capacity
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
@@ -22,10 +23,15 @@ from kvsim_traces.options import Option, choice, integer, number, option, option
 
 _MAX_RUNS = 100_000
 _CACHE, _HARDWARE, _REPLAY, _SCHEDULER = "Cache", "Model and GPU", "Replay", "Scheduler, as in vLLM"
+_TIERS, _FLEET = "Lower tiers", "Fleet"
 
 
 def _policy(wanted: object) -> Plugin[Policy]:
     return load_plugin(wanted, Policy, POLICIES)
+
+
+def _router(wanted: object) -> Plugin[Router]:
+    return load_plugin(wanted, Router, ROUTERS)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,20 @@ class Settings:
     token_eviction: TokenEviction | None = option(
         None, _token_eviction, "Cap each running sequence, as in start=32:recent=128:max=672.", _CACHE
     )
+
+    cpu_capacity: Capacity | None = option(None, units.capacity, "Host memory that caches blocks, a replica.", _TIERS)
+    cpu_policy: Plugin[Policy] = option("lru", _policy, "The policy of the CPU and disk tiers.", _TIERS)
+    cpu_write: str = option("through", choice("through", "back"), "through: as computed. back: as evicted.", _TIERS)
+    cpu_shared: bool = option(False, switch, "The fleet shares one CPU and one disk tier of these capacities.", _TIERS)
+    disk_capacity: Capacity | None = option(None, units.capacity, "A disk tier below host memory.", _TIERS)
+    disk_gb_per_s: float = option(6.0, number(1e-6, 1e6), "The disk's bandwidth each way, in GB/s.", _TIERS)
+    disk_latency_ms: float = option(0.1, number(0, 1e6), "The disk's time to start a copy.", _TIERS)
+    preemption: str = option("recompute", choice("recompute", "swap"), "recompute, or swap to host memory.", _TIERS)
+    swap_space: Capacity = option("4GiB", units.capacity, "Host memory for swaps if there is no CPU tier.", _TIERS)
+    recompute_if_sooner: bool = option(False, switch, "Skip a load if computing is predicted to be sooner.", _TIERS)
+
+    replicas: int = option(1, integer(1, 4096), "Copies of the server, each with its own cache.", _FLEET)
+    router: Plugin[Router] = option("round-robin", _router, f"{', '.join(ROUTERS)} or my.py:Mine.", _FLEET)
 
     model: Model = option("llama-3.1-8b", load_model, "A preset, or a Hugging Face config.json.", _HARDWARE)
     gpu: Gpu = option("h100", load_gpu, "A preset, or a profile from `kvsim calibrate`.", _HARDWARE)

@@ -1,31 +1,28 @@
 """Runs one scenario on one trace."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
+from kvsim.assembly import Assembly, links_of
 from kvsim.cache.checkpoints import CheckpointCache
-from kvsim.cache.pool import BlockPool
+from kvsim.cache.offload import Offload
 from kvsim.cache.radix import RadixCache
 from kvsim.cache.sequential import UNSERVABLE, SequentialPool
-from kvsim.cache.states import States
 from kvsim.engines import marconi_policy
 from kvsim.scenario import Scenario
+from kvsim.serving.dispatch import ReplicaView
 from kvsim.serving.job import NEVER, Log
 from kvsim.serving.replica import Replica
-from kvsim.serving.scheduler import Limits, Scheduler
-from kvsim.settings import Settings
-from kvsim_policies.contract import Context, OfflinePolicy, Policy
-from kvsim_policies.support.future import Future, Uses
+from kvsim.serving.scheduler import Scheduler
+from kvsim.workload import Workload
 from kvsim_traces.errors import InputError
-from kvsim_traces.trace import Column, Trace
+from kvsim_traces.trace import Column
 
 Progress = Callable[[int], None]
 """Takes the number of requests done so far."""
-P = TypeVar("P", bound=Policy)
 _SLICE_REQUESTS = 256
 
 
@@ -35,118 +32,119 @@ class Outcome:
 
     requests: dict[str, Column]
     totals: dict[str, float] = field(default_factory=dict)
-    timeline: dict[str, Column] = field(default_factory=dict)
-
-
-class Workload:
-    """A trace at one block size and speed, with what its simulations can share."""
-
-    def __init__(self, trace: Trace, settings: Settings) -> None:
-        self.key = self.key_of(settings)
-        self.trace = trace.head(settings.limit)
-        if self.trace.duration_s / settings.speedup > 1e9:
-            raise InputError(f"--speedup {settings.speedup:g} stretches the trace past 30 years; raise it")
-        self.blocks = self.trace.blocks(settings.block_size, settings.speedup)
-        self._ceilings: dict[str, Column] = {}
-
-    @staticmethod
-    def key_of(settings: Settings) -> object:
-        return settings.limit, settings.block_size, settings.speedup
-
-    @functools.cached_property
-    def uses(self) -> Uses:
-        return Uses(self.blocks)
-
-    def ceiling_tokens(self, scenario: Scenario) -> Column:
-        """The hits of one unlimited cache that takes the requests one at a time."""
-        settings = scenario.settings
-        rules = settings.engine if settings.model.mamba_layers else "any"  # without states, all engines agree
-        if rules == "any" and rules not in self._ceilings:
-            self._ceilings[rules] = np.array(self.blocks.unlimited_hits())
-        elif rules not in self._ceilings:
-            unlimited = settings.changed(policy="lru", capacity="unlimited", mode="sequential", token_eviction=None)
-            self._ceilings[rules] = simulate(self, Scenario(unlimited)).requests["hit_tokens"]
-        return self._ceilings[rules]
+    timeline: dict[str, Any] = field(default_factory=dict)
 
 
 def simulate(workload: Workload, scenario: Scenario, progress: Progress = lambda _: None) -> Outcome:
     settings = scenario.settings
-    outcome = (_sequential if settings.mode == "sequential" else _serving)(workload, scenario, progress)
+    by_engine = {"vllm": _sequential, "sglang": _sglang, "marconi": _marconi}
+    outcome = (_serving if settings.mode == "serving" else by_engine[settings.engine])(workload, scenario, progress)
     if settings.token_eviction:
-        uncapped = _serving(workload, Scenario(settings.changed(token_eviction=None)), lambda _: None)
+        uncapped = _serving(
+            workload, Scenario(settings.changed(token_eviction=None)), lambda _: progress(len(workload.trace))
+        )
         outcome.requests["uncapped_hit_tokens"] = uncapped.requests["hit_tokens"]
     return outcome
 
 
-def _started(policy: P, workload: Workload, scenario: Scenario) -> P:
-    settings = scenario.settings
-    policy.context = Context(scenario.capacity_blocks, settings.block_size, settings.seed, settings.model)
-    if isinstance(policy, OfflinePolicy):
-        policy.future = Future(workload.uses, scenario.capacity_blocks)
-    policy.start()
-    return policy
+def ceiling_tokens(workload: Workload, scenario: Scenario) -> Column:
+    """The hits of one unlimited cache that takes the requests one at a time."""
+    settings, known = scenario.settings, workload.ceilings
+    rules = settings.engine if settings.model.mamba_layers else "any"  # without states, all engines agree
+    if rules == "any" and rules not in known:
+        known[rules] = np.array(workload.blocks.unlimited_hits())
+    elif rules not in known:
+        unlimited = settings.changed(
+            policy="lru", capacity="unlimited", mode="sequential", token_eviction=None, replicas=1
+        )
+        known[rules] = simulate(workload, Scenario(unlimited)).requests["hit_tokens"]
+    return known[rules]
 
 
-def _gpu_pool(workload: Workload, scenario: Scenario) -> BlockPool:
-    settings = scenario.settings
-    states = States(scenario.state_slots, settings.block_size) if settings.model.mamba_layers else None
-    return BlockPool(scenario.capacity_blocks, _started(settings.policy.new(), workload, scenario), states)
+def _one_by_one(workload: Workload, serve: Callable[[int], int], progress: Progress) -> Outcome:
+    requests = range(len(workload.trace))
+    hits: list[int] = []
+    for start in requests[::_SLICE_REQUESTS]:
+        hits += map(serve, requests[start : start + _SLICE_REQUESTS])
+        progress(len(hits))
+    hit_tokens = np.array(hits, np.int64)
+    return Outcome({"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE})
 
 
-def _sequential_cache(workload: Workload, scenario: Scenario) -> SequentialPool | RadixCache | CheckpointCache:
-    settings, blocks = scenario.settings, workload.blocks
-    if settings.engine == "vllm":
-        return SequentialPool(blocks, _gpu_pool(workload, scenario))
-    if settings.engine == "sglang":
-        return RadixCache(blocks, scenario.capacity_blocks, _started(settings.policy.new(), workload, scenario))
-    if not blocks.answers_recur:
+def _sglang(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
+    policy = Assembly(workload, scenario).started(scenario.settings.policy.new(), scenario.capacity_blocks)
+    cache = RadixCache(workload.blocks, scenario.capacity_blocks, policy)
+    outcome = _one_by_one(workload, cache.serve, progress)
+    outcome.totals["evicted_blocks"] = cache.evicted_blocks
+    return outcome
+
+
+def _marconi(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
+    if not workload.trace.answers_recur:
         raise InputError(
             f"{workload.trace.origin.name}: --engine marconi stores a state after each answer, and this trace does not "
             "hold the answers; use one of token ids (input_tokens, output_tokens), or --engine vllm"
         )
-    policy = marconi_policy(settings.policy.new())
-    sizes = scenario.capacity_bytes, settings.model.state_bytes, scenario.block_bytes
-    return CheckpointCache(blocks, *sizes, policy and _started(policy, workload, scenario))
+    if policy := marconi_policy(scenario.settings.policy.new()):
+        Assembly(workload, scenario).started(policy, scenario.capacity_blocks)
+    sizes = scenario.capacity_bytes, scenario.settings.model.state_bytes, scenario.block_bytes
+    outcome = _one_by_one(workload, CheckpointCache(workload.blocks, *sizes, policy).serve, progress)
+    outcome.totals |= {"alpha": policy.alpha or 0.0} if policy else {}
+    return outcome
 
 
 def _sequential(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
-    cache = _sequential_cache(workload, scenario)
-    requests = range(len(workload.trace))
-    hits: list[int] = []
-    for start in requests[::_SLICE_REQUESTS]:
-        hits += map(cache.serve, requests[start : start + _SLICE_REQUESTS])
-        progress(len(hits))
-    hit_tokens = np.array(hits, np.int64)
-    outcome = Outcome({"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE})
-    if isinstance(cache, RadixCache):
-        outcome.totals["evicted_blocks"] = cache.evicted_blocks
-    if isinstance(cache, CheckpointCache) and cache.policy:
-        outcome.totals["alpha"] = cache.policy.alpha or 0.0
+    assembly, blocks = Assembly(workload, scenario), workload.blocks
+    caches = [SequentialPool(blocks, pool, offload) for pool, offload in assembly.caches()]
+    if len(caches) == 1:
+        outcome = _one_by_one(workload, caches[0].serve, progress)
+    else:
+        dispatcher = assembly.dispatcher([ReplicaView(cache.pool, cache.offload, None) for cache in caches])
+        outcome = _one_by_one(
+            workload, lambda r: caches[dispatcher.dispatch(r, blocks.arrival_ns[r])].serve(r), progress
+        )
+        outcome.requests["replica"] = np.array(dispatcher.chosen)
+    if offloads := [cache.offload for cache in caches if cache.offload]:
+        for name in ("cpu_hit_tokens", "disk_hit_tokens"):
+            outcome.requests[name] = column = np.zeros(len(workload.trace), np.int64)
+            for cache in caches:
+                column[list(getattr(cache, name))] = list(getattr(cache, name).values())
+        outcome.totals |= _traffic(offloads, scenario, None)
     return outcome
 
 
 def _serving(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
-    from kvsim.serving.cluster import Cluster  # importing SimPy takes as long as several sequential replays
+    from kvsim.serving.cluster import SAMPLED, Cluster  # importing SimPy takes as long as several sequential replays
 
-    settings, blocks = scenario.settings, workload.blocks
-    log = Log(len(workload.trace))
-    limits = Limits(
-        settings.max_num_batched_tokens,
-        settings.max_num_seqs,
-        int(settings.watermark * (scenario.capacity_blocks + 1)),  # vLLM counts its placeholder block here
-        settings.long_prefill_token_threshold,
-        settings.reserve_full_isl,
-    )
-    pool = _gpu_pool(workload, scenario)
-    replica = Replica(Scheduler(blocks, pool, limits, log, scenario.cap()), scenario.step_cost(), settings.decode_jump)
-    cluster = Cluster(replica, blocks.arrival_ns, log)
+    settings, blocks, assembly = scenario.settings, workload.blocks, Assembly(workload, scenario)
+    log, cost, caches = Log(len(workload.trace)), scenario.step_cost(), assembly.caches()
+    replicas = [
+        Replica(Scheduler(blocks, pool, offload, scenario.rules(cost), log), cost, settings.decode_jump)
+        for pool, offload in caches
+    ]
+    dispatcher = assembly.dispatcher([ReplicaView(r.pool, r.scheduler.offload, r) for r in replicas])
+    cluster = Cluster(replicas, dispatcher, blocks.arrival_ns, workload.next_turns, log)
     cluster.run(progress)
-    requests = {name: np.array(column, np.int64) for name, column in log.columns().items()}
+
+    columns = log.columns(scenario.offloads) | ({"replica": dispatcher.chosen} if len(replicas) > 1 else {})
+    requests = {name: np.array(column, np.int64) for name, column in columns.items()}
     requests["unservable"] = requests["finish_ns"] == NEVER
     totals: dict[str, float] = {
-        "steps": pool.step,
-        "peak_blocks": replica.peak_blocks,
-        "peak_running": replica.peak_running,
+        "steps": sum(replica.pool.step for replica in replicas),
+        "peak_blocks": max(replica.peak_blocks for replica in replicas),
+        "peak_running": max(replica.peak_running for replica in replicas),
     }
-    timeline = dict(zip(("time_ns", "used_blocks", "running", "waiting"), np.array(cluster.samples).T, strict=True))
-    return Outcome(requests, totals, timeline)
+    if offloads := [offload for _, offload in caches if offload]:
+        totals |= _traffic(offloads, scenario, int(requests["finish_ns"].max()))
+    time_ns, *sums = np.array(cluster.samples).T
+    return Outcome(requests, totals, dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True)))
+
+
+def _traffic(offloads: list[Offload], scenario: Scenario, last_finish_ns: int | None) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for name, links in links_of(offloads).items():
+        totals[f"{name}_bytes"] = sum(link.moved_blocks for link in links) * scenario.block_bytes
+        if last_finish_ns is not None:
+            span_ns = max(last_finish_ns, 1, *(link.free_at_ns for link in links))
+            totals[f"{name}_link_use"] = sum(link.busy_ns for link in links) / (span_ns * len(links))
+    return totals

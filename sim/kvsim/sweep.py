@@ -5,8 +5,11 @@ import traceback
 from kvsim.plugins import describe_failure
 from kvsim.results.metrics import Result, identity, measure
 from kvsim.scenario import Scenario
-from kvsim.simulate import Progress, Workload, simulate
+from kvsim.serving.dispatch import RouterError
+from kvsim.simulate import Progress, simulate
+from kvsim.workload import Workload
 from kvsim_policies.contract import PolicyError
+from kvsim_traces.errors import InputError
 from kvsim_traces.trace import Trace
 
 
@@ -23,26 +26,26 @@ class Runner:
         try:
             outcome = simulate(self._workload, scenario, progress)
         except Exception as error:
-            if (cause := _users_fault(error, scenario)) is None:
+            if (message := _users_fault(error, scenario)) is None:
                 raise
-            message = f"{scenario.settings.policy} failed: {cause}"
             return Result(scenario, identity(scenario) | {"error": message}, notes=[f"Error: {message}"])
         return measure(self._workload, scenario, outcome)
 
 
 def _users_fault(error: Exception, scenario: Scenario) -> str | None:
-    """What went wrong, if it was in a user's policy. An error in kvsim itself must not pass for one."""
+    """What went wrong, if it was in a user's class. An error in kvsim itself must not pass for one."""
+    settings = scenario.settings
+    plugins = [plugin for plugin in (settings.policy, settings.cpu_policy, settings.router) if plugin.own_files()]
+    chain = [cause for cause in (error, error.__cause__) if cause]  # SimPy raises a copy, caused by the original
+    for plugin in plugins:
+        for cause in chain:
+            for frame in traceback.extract_tb(cause.__traceback__):
+                if frame.filename in plugin.own_files() and not isinstance(error, PolicyError):
+                    return f"{plugin} failed: {describe_failure(cause, frame.filename)}"
+    if isinstance(error, RouterError | NotImplementedError):
+        return f"{settings.router} failed: it broke the contract: {error or 'it has no route method'}"
     if isinstance(error, PolicyError):
-        return f"it broke the contract: {error}"
-    classes = [
-        cls
-        for cls in type(scenario.settings.policy.prototype).__mro__
-        if not cls.__module__.startswith("kvsim_policies")
-    ]
-    files = {
-        method.__code__.co_filename for cls in classes for method in vars(cls).values() if hasattr(method, "__code__")
-    }
-    for frame in traceback.extract_tb(error.__traceback__):
-        if frame.filename in files:
-            return describe_failure(error, frame.filename)
-    return f"{type(error).__name__}: {error}" if files and isinstance(error, TypeError) else None
+        return f"{(plugins or [settings.policy])[0]} failed: it broke the contract: {error}"
+    if plugins and not isinstance(error, InputError):
+        return f"{plugins[0]} failed: {type(error).__name__}: {error}"
+    return None

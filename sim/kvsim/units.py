@@ -32,6 +32,8 @@ def capacity(value: object) -> Capacity:
     label = str(value).strip()
     if label.lower() == "unlimited":
         return Capacity(label, _UNLIMITED_BLOCKS, "blocks")
+    if label == "0":
+        return Capacity(label, 0, "blocks")
     match = re.fullmatch(r"(\d[\d_]{0,24}(?:\.\d*)?(?:e\d\d?)?|\.\d+)\s*([a-z]*?)s?", label, re.IGNORECASE)
     amount, unit = (Decimal(match[1]), match[2].lower()) if match else (Decimal(0), "")
     sizes = {name.lower(): size for name, size in _BYTES_PER_UNIT.items()} | {"byte": 1}

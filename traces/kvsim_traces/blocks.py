@@ -11,6 +11,16 @@ class Lane:
         self.parent = parent
         self.first = first
 
+    def path(self) -> list[Lane]:
+        """The lanes that lead to this one, root first. Each holds the path's blocks up to the next one's first."""
+        path: list[Lane] = []
+        lane: Lane | None = self
+        while lane is not None:
+            path.append(lane)
+            lane = lane.parent
+        path.reverse()
+        return path
+
 
 class Blocks:
     def __init__(
@@ -40,14 +50,7 @@ class Blocks:
         self.tips = [lanes[tip] for tip in tips]
 
     def path(self, request: int) -> list[Lane]:
-        """The lanes of a request, root first. Each holds its blocks up to the next one's first."""
-        path: list[Lane] = []
-        lane: Lane | None = self.tips[request]
-        while lane is not None:
-            path.append(lane)
-            lane = lane.parent
-        path.reverse()
-        return path
+        return self.tips[request].path()
 
     def reusable_tokens(self, request: int) -> int:
         """The tokens of a request that leave KV for others. The last token of an answer never gets any."""

@@ -28,6 +28,12 @@ class RunIndex:
                 return True
         return False
 
+    def next_start(self, lane: Lane, position: int, limit: int) -> int:
+        """Where the first run after a position starts, or `limit` if that is sooner."""
+        runs = self.lanes.get(lane, [])
+        slot = _first_from(runs, position + 1)
+        return min(runs[slot].lo, limit) if slot < len(runs) else limit
+
     def remove(self, run: Run) -> None:
         runs = self.lanes[run.lane]
         if len(runs) == 1:

@@ -38,12 +38,14 @@ class BlockPool:
         self.now_ns = 0  # the owner keeps the two clocks current
         self.step = 0
         self.matched_idle = 0  # how many blocks of the latest `match` were idle
+        self.records_evictions = False
+        self.evicted: list[Run] = []  # for write-back, which empties the list
         self.index = RunIndex()
         self._queues = [RunHeap() for _ in range(max(int(policy.queues), 1))]
         self._cursor = Cursor()
         self._tick = 0
 
-        self._caches = bool(policy.caches)
+        self.caches = bool(policy.caches)
         self._leaves_only = bool(policy.leaves_only)
         self._rank = hook(policy, "rank")
         self._cut = hook(policy, "cut")
@@ -75,6 +77,8 @@ class BlockPool:
         """Extends a hold with nameless blocks. The caller has seen that enough are free."""
         blocks = end - hold.end
         if blocks > self.empty:
+            self.expire(self.now_ns)
+        if blocks > self.empty:
             self._make_room(blocks - self.empty)
         self.empty -= blocks
         self.free -= blocks
@@ -82,7 +86,7 @@ class BlockPool:
 
     def name(self, hold: Hold, hi: int) -> None:
         """Makes a hold's blocks up to `hi` findable."""
-        if hi <= hold.named or not self._caches:
+        if hi <= hold.named or not self.caches:
             return
         self._tick += 1
         path = hold.path
@@ -151,6 +155,12 @@ class BlockPool:
         runs.clear()
         hold.named = hold.end = hold.lo
 
+    def expire(self, now_ns: int) -> None:
+        """Frees what has outlived the policy's `lifetime_s`."""
+        if self._lifetime_ns >= 0:
+            while (old := self.lowest(0)) is not None and old.time_ns + self._lifetime_ns <= now_ns:
+                self._forget(old, old.lo, old.hi)
+
     # What a policy's `reclaim` calls.
 
     @property
@@ -195,9 +205,7 @@ class BlockPool:
         return self._queues[queue]
 
     def _walk(self, path: list[Lane], position: int, limit: int, hold: Hold | None) -> int:
-        if self._lifetime_ns >= 0:
-            while (old := self.lowest(0)) is not None and old.time_ns + self._lifetime_ns <= self.now_ns:
-                self._evict(old, old.lo, old.hi)
+        self.expire(self.now_ns)
         cursor = self._cursor
         self.matched_idle = 0
         for index in range(len(path)):
@@ -301,6 +309,12 @@ class BlockPool:
             raise PolicyError(f"reclaim was asked for {blocks} blocks and freed {blocks + self.empty - goal}")
 
     def _evict(self, run: Run, lo: int, hi: int) -> None:
+        if self.records_evictions and run.lane.id >= 0:  # nobody can ask for a private answer
+            self.evicted.append(Run(run.lane, lo, hi, 0))
+            self.evicted[-1].request = run.request
+        self._forget(run, lo, hi)
+
+    def _forget(self, run: Run, lo: int, hi: int) -> None:
         if run.lo < lo and hi < run.hi:
             run = self._split(run, hi)
         if self._on_evict is not None:

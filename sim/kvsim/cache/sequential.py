@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from kvsim.cache.offload import Offload
 from kvsim.cache.pool import BlockPool, Hold
 from kvsim_traces.blocks import Blocks
 
@@ -9,9 +10,12 @@ UNSERVABLE: Final = -1
 
 
 class SequentialPool:
-    def __init__(self, blocks: Blocks, pool: BlockPool) -> None:
+    def __init__(self, blocks: Blocks, pool: BlockPool, offload: Offload | None = None) -> None:
         self.blocks = blocks
         self.pool = pool
+        self.offload = offload
+        self.cpu_hit_tokens: dict[int, int] = {}  # by request
+        self.disk_hit_tokens: dict[int, int] = {}
 
     def serve(self, request: int) -> int:
         """The request's hit tokens, or UNSERVABLE if it can never fit."""
@@ -22,9 +26,11 @@ class SequentialPool:
         if end > pool.capacity:
             return UNSERVABLE
         pool.now_ns = blocks.arrival_ns[request]
-        pool.step = request
         hold = Hold(request, blocks.path(request), prompt_tokens)
+        hold.output_tokens = blocks.output_tokens[request]
         pool.pin(hold, (prompt_tokens - 1) // size)  # the last token is always computed
+        if self.offload is not None:
+            return self._serve_with_tiers(self.offload, hold, tokens)
         matched = hits = hold.named
         if pool.states is not None:
             hits = pool.states.deepest(hold.path, matched)
@@ -33,6 +39,24 @@ class SequentialPool:
         pool.name(hold, tokens // size)
         if pool.states is not None:
             pool.states.checkpoint(hold.path, matched, prompt_tokens, hits * size, prompt_tokens)
-        hold.output_tokens = blocks.output_tokens[request]
         pool.release(hold)
+        pool.step += 1
         return hits * size
+
+    def _serve_with_tiers(self, offload: Offload, hold: Hold, tokens: int) -> int:
+        pool, size = self.pool, self.blocks.block_size
+        found = offload.find(hold.path, hold.named, (hold.prompt_tokens - 1) // size)
+        stay = offload.admit(hold, found)
+        pool.grow(hold, (tokens + size - 1) // size)
+        offload.load(stay, found)
+        offload.land_all()
+        pool.name(hold, tokens // size)
+        offload.write_through(stay, tokens // size)
+        offload.leave(stay)
+        offload.land_all()
+        offload.spill()
+        offload.land_all()
+        pool.step += 1
+        self.cpu_hit_tokens[hold.request] = (found.cpu - found.gpu) * size
+        self.disk_hit_tokens[hold.request] = (found.disk - found.cpu) * size
+        return found.disk * size

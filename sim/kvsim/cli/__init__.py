@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kvsim.cli import calibrate, compare, listing, traces
+from kvsim.cli import break_even, calibrate, compare, listing, traces
 from kvsim.cli.output import tell
 from kvsim.version import VERSION, build_kind
 from kvsim_traces.errors import InputError
@@ -17,6 +17,7 @@ app.command("inspect")(traces.inspect)
 app.command("convert")(traces.convert)
 app.command("generate")(traces.generate)
 app.command("fetch")(traces.fetch)
+app.command("break-even")(break_even.break_even)
 app.command("calibrate")(calibrate.calibrate)
 app.command("list")(listing.list_choices)
 

@@ -11,6 +11,7 @@ from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
 from kvsim.plugins import find_class
 from kvsim.results.tables import aligned
+from kvsim.serving.routers import ROUTERS, Router
 from kvsim.units import format_bytes
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
@@ -55,6 +56,7 @@ def _public_traces() -> str:
 
 _TOPICS: dict[str, Callable[[], str]] = {
     "policies": lambda: _classes("policy", POLICIES, Policy),
+    "routers": lambda: _classes("router", ROUTERS, Router),
     "models": _models,
     "gpus": _gpus,
     "formats": _formats,

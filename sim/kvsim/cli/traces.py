@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from kvsim.cli.flags import typed, with_flags
-from kvsim.cli.output import show, tell
+from kvsim.cli.output import formatter, show, tell
 from kvsim.progress import ProgressMeter
 from kvsim.results import trace_summary
 from kvsim.results.tables import as_json
 from kvsim.settings import SETTINGS
 from kvsim_traces import fetch as public
 from kvsim_traces import workloads
-from kvsim_traces.errors import InputError, unknown
+from kvsim_traces.errors import InputError
 from kvsim_traces.load import load_trace
 from kvsim_traces.options import options_of
 from kvsim_traces.reading.options import READING
@@ -38,12 +38,10 @@ def inspect(
     trace: Traces, format: Annotated[str, typer.Option(help="table or json.")] = "table", **flags: object
 ) -> None:
     """Show how a trace was read, and how much of it can be reused."""
-    formats = {"table": trace_summary.as_text, "json": as_json}
-    if format not in formats:
-        raise unknown("--format", format, formats)
+    render = formatter(format, {"table": trace_summary.as_text, "json": as_json})
     pool = {name: option.read(flags[name] or option.default) for name, option in _POOL.items()}
     summary = trace_summary.summarise(load_trace(trace, **typed(flags, READING)), **pool)
-    show(formats[format](summary))
+    show(render(summary))
     tell(*summary["notes"])
 
 

@@ -124,3 +124,16 @@ class Batch:
     def growth_ps(self) -> int:
         """How much longer this batch of decodes takes at its next step, if no sequence reaches the window's size."""
         return self._decoding * self._cost.full_context_ps + self._inside_window * self._cost.window_context_ps
+
+
+def recompute_ns(cost: StepCost, before: int, tokens: int, chunk_tokens: int) -> int:
+    """What computing these tokens adds to the step of the one token that a request must compute in any case."""
+    alone = Batch(cost)
+    alone.add(before + tokens, 1, True)
+    total_ps, end = -alone.duration_ps(), before + tokens + 1
+    while before < end:
+        batch, chunk = Batch(cost), min(end - before, chunk_tokens)
+        batch.add(before, chunk, before + chunk == end)
+        total_ps += batch.duration_ps()
+        before += chunk
+    return max(total_ps, 0) // PS_PER_NS

@@ -17,15 +17,6 @@ _STAND_IN = GPUS["h100"]  # lends its host-side times to GPUs that have no profi
 
 
 @dataclasses.dataclass(frozen=True)
-class TransferCost:
-    fixed_s: float
-    block_s: float
-
-    def ns(self, blocks: int) -> int:
-        return max(round((self.fixed_s + blocks * self.block_s) * 1e9), 1)
-
-
-@dataclasses.dataclass(frozen=True)
 class Timing:
     model: Model
     gpu: Gpu
@@ -47,6 +38,12 @@ class Timing:
             parts.append("the all-reduce between GPUs is an estimate, extrapolated from link rates")
         return "; ".join(parts) + (f". {profile.caveat}" if profile.caveat else "")
 
+    def describe_copies(self) -> str:
+        profile = self.gpu.profile
+        if profile is None:
+            return f"an estimate, extrapolated from the {_STAND_IN}"
+        return f"fitted to kernels measured on {profile.device}" + (f". {profile.caveat}" if profile.caveat else "")
+
     def step_cost(self, slot_mapping: str, sampling_mask: bool) -> StepCost:
         roofline = Roofline(self.model, self.gpu, self.tp, self.kv_dtype)
         curves = self._forward(roofline)
@@ -58,8 +55,8 @@ class Timing:
             curves.sampling = _plus(curves.sampling, lambda rows: mask_s(rows) * scale)
         return curves.cost(self.model)
 
-    def swap_cost(self, direction: str, kernel: str, layout: str, block_size: int) -> TransferCost:
-        """Each GPU of a replica moves its own share of a block, over its own link."""
+    def swap_cost(self, direction: str, kernel: str, layout: str, block_size: int) -> tuple[float, float]:
+        """The seconds of a copy, and of each block in it. Each GPU moves its own share over its own link."""
         swaps = self._host_profile.swaps
         fit = next(fit for fit in swaps if (fit.kernel, fit.layout, fit.direction) == (kernel, layout, direction))
         pages_a_layer = 2 if self.model.attention.kv_heads else 1  # a latent is one page, keys and values are two
@@ -69,9 +66,7 @@ class Timing:
         rates = self._host_profile.rates
         link_s = moved_bytes / (rates.out_bytes_per_s if direction == "out" else rates.in_bytes_per_s)
         # Where the calls, not the link, set the pace of small pages, the fit cannot see the cost of large ones.
-        return TransferCost(
-            fit.fixed_s, max(pages * fit.page_s + moved_bytes * fit.byte_s * slowdown, link_s * slowdown)
-        )
+        return fit.fixed_s, max(pages * fit.page_s + moved_bytes * fit.byte_s * slowdown, link_s * slowdown)
 
     @property
     def _host_profile(self) -> Profile:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMA = 1
+_TRAFFIC = "cpu_hit_tokens", "disk_hit_tokens", "swap_out_bytes", "swap_in_bytes", "disk_write_bytes", "disk_read_bytes"
 
 
 class Comparison:
@@ -45,6 +46,17 @@ class Comparison:
         import pandas as pd
 
         frames = [pd.DataFrame(columns) for columns in self._request_columns()]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+    @functools.cached_property
+    def timeline(self) -> pd.DataFrame:
+        """The pool and the queues of each serving simulation at even intervals, averaged over its replicas."""
+        import pandas as pd
+
+        frames = []
+        for index, result in enumerate(self._results):
+            if result.outcome and (samples := dict(result.outcome.timeline)):
+                frames.append(pd.DataFrame(self._identity(index) | {"time_s": samples.pop("time_ns") / 1e9} | samples))
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
     @property
@@ -76,19 +88,29 @@ class Comparison:
     def _labels(self, index: int) -> Metrics:
         return {name: self._settings[index][name] for name in self._varied}
 
+    def _identity(self, index: int) -> Metrics:
+        return {key: self._results[index].metrics[key] for key in ("policy", "capacity_blocks")} | self._labels(index)
+
     def _rows(self) -> list[Metrics]:
-        return [
+        rows = [
             {"policy": result.metrics["policy"]} | self._labels(index) | result.metrics
             for index, result in enumerate(self._results)
         ]
+        if any("gpu_hit_tokens" in row for row in rows):  # beside rows with tiers, those without have zeros
+            for row in rows:
+                if "gpu_hit_tokens" not in row and "error" not in row:
+                    row |= {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TRAFFIC, 0)
+        return rows
 
     def _request_columns(self) -> Iterable[dict[str, Any]]:
         for index, result in enumerate(self._results):
             if result.outcome is None:
                 continue
             count = len(result.outcome.requests["hit_tokens"])
-            columns = {key: result.metrics[key] for key in ("policy", "capacity_blocks")} | self._labels(index)
-            columns |= {"request": np.arange(count), "prompt_tokens": self._trace.prompt_tokens[:count]}
+            columns = self._identity(index) | {
+                "request": np.arange(count),
+                "prompt_tokens": self._trace.prompt_tokens[:count],
+            }
             for name, column in result.outcome.requests.items():
                 if name.endswith("_ns"):
                     columns[name.removesuffix("_ns") + "_ms"] = np.where(column < 0, np.nan, column / NS_PER_MS)

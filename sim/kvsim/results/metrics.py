@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kvsim.scenario import Scenario
-from kvsim.simulate import Outcome, Workload
+from kvsim.simulate import Outcome, ceiling_tokens
+from kvsim.workload import Workload
 from kvsim_traces.trace import NS_PER_S, Column
 
 Metrics: TypeAlias = dict[str, Any]
@@ -47,13 +48,17 @@ def measure(workload: Workload, scenario: Scenario, outcome: Outcome) -> Result:
         "prompt_tokens": prompt_tokens,
         "hit_tokens": int(hits.sum()),
         "hit_rate": int(hits.sum()) / max(prompt_tokens, 1),
-        "ceiling_hit_rate": int(workload.ceiling_tokens(scenario)[counted].sum()) / max(prompt_tokens, 1),
+        "ceiling_hit_rate": int(ceiling_tokens(workload, scenario)[counted].sum()) / max(prompt_tokens, 1),
         "flops_saved": settings.model.total_flops(hits),
         "flops_total": settings.model.total_flops(prompts),
     }
     metrics |= outcome.totals | ({"state_slots": scenario.state_slots} if scenario.state_slots else {})
     if settings.token_eviction:
         metrics["hit_tokens_lost"] = int((requests["uncapped_hit_tokens"] - hits).sum())
+    if scenario.offloads:
+        metrics |= _tier_metrics(requests, scenario)
+    if settings.replicas > 1:
+        metrics |= _fleet_metrics(requests["replica"], prompts - hits, settings.replicas)
     notes = []
     if metrics["unservable"]:
         notes.append(
@@ -68,6 +73,26 @@ def measure(workload: Workload, scenario: Scenario, outcome: Outcome) -> Result:
         metrics["overloaded"] = bool(advice)
         notes += advice
     return Result(scenario, metrics, outcome, notes)
+
+
+def _tier_metrics(requests: dict[str, Column], scenario: Scenario) -> Metrics:
+    below = {name: int(requests[name].sum()) for name in ("cpu_hit_tokens", "disk_hit_tokens")}
+    metrics: Metrics = {"gpu_hit_tokens": int(requests["hit_tokens"].sum()) - sum(below.values()), **below}
+    if scenario.settings.mode == "serving":
+        metrics["swaps"] = int(requests["swaps"].sum())
+        metrics["cpu_break_even_tokens"] = scenario.race(from_disk=False).break_even_tokens()
+        if scenario.disk_blocks:
+            metrics["disk_break_even_tokens"] = scenario.race(from_disk=True).break_even_tokens()
+    return metrics
+
+
+def _fleet_metrics(replica: Column, computed_tokens: Column, replicas: int) -> Metrics:
+    tokens = np.bincount(replica, computed_tokens, replicas).astype(np.int64)
+    return {
+        "replica_requests": np.bincount(replica, minlength=replicas).tolist(),
+        "replica_prefill_tokens": tokens.tolist(),
+        "replica_imbalance": int(tokens.max()) * replicas / max(int(tokens.sum()), 1),
+    }
 
 
 def _serving_metrics(requests: dict[str, Column], output_tokens: Column) -> Metrics:
@@ -98,7 +123,8 @@ def _spread_ms(name: str, times_ns: Any) -> Metrics:
 def _overload(requests: dict[str, Column], speedup: float) -> list[str]:
     """Advice if the queue grows without bound: waits rise through the trace, and a backlog outlasts it."""
     served = requests["unservable"] == 0
-    arrival, admit = requests["arrival_ns"][served], requests["admit_ns"][served]
+    order = np.argsort(requests["arrival_ns"][served], kind="stable")  # a closed loop may reorder them
+    arrival, admit = requests["arrival_ns"][served][order], requests["admit_ns"][served][order]
     if len(arrival) < 20 or arrival.max() == arrival.min():
         return []
     waits = [part.mean() for part in np.array_split(admit - arrival, 3)]
@@ -107,5 +133,5 @@ def _overload(requests: dict[str, Column], speedup: float) -> list[str]:
         return []
     return [
         "Warning: the replica is overloaded. Its queue grows without bound, so latencies measure the length of the "
-        f"trace. Lower --speedup to about {0.8 * speedup * span_ns / needed_ns:.1g}, or raise --tp or --capacity."
+        f"trace. Lower --speedup to about {0.8 * speedup * span_ns / needed_ns:.1g}, or raise --replicas or --tp."
     ]

@@ -25,16 +25,25 @@ class TableColumn:
     beside: str = ""
     """Shown only in tables that have this key too."""
 
+    over: str = ""
+    """The key of the whole that it is shown as a share of."""
+
     def has_news(self, row: Document) -> bool:
         return bool(row.get(self.key)) if self.optional else (self.beside or self.key) in row
 
+    def value(self, row: Document) -> Any:
+        value = row.get(self.key)
+        return value / max(row[self.over], 1) if self.over and value is not None else value
+
     def cell(self, row: Document) -> str:
-        return "-" if row.get(self.key) is None else self.show(row[self.key])
+        return "-" if row.get(self.key) is None else self.show(self.value(row))
 
 
 _PERCENT, _COUNT = "{:.2%}".format, "{:,}".format
 _COLUMNS = [
     TableColumn("hit_rate", "hit rate", _PERCENT),
+    TableColumn("cpu_hit_tokens", "from CPU", _PERCENT, optional=True, over="prompt_tokens"),
+    TableColumn("disk_hit_tokens", "from disk", _PERCENT, optional=True, over="prompt_tokens"),
     TableColumn("ceiling_hit_rate", "ceiling", _PERCENT),
     TableColumn("flops_saved", "FLOPs saved", format_flops),
     TableColumn("ttft_mean_ms", "TTFT mean", format_ms),
@@ -46,6 +55,10 @@ _COLUMNS = [
     TableColumn("hit_tokens_lost", "hits lost", _COUNT),
     TableColumn("alpha", "alpha"),
     TableColumn("preemptions", "preempted", _COUNT, optional=True),
+    TableColumn("swaps", "swapped", _COUNT, optional=True),
+    TableColumn("swap_out_bytes", "copied out", format_bytes, optional=True),
+    TableColumn("swap_in_bytes", "copied in", format_bytes, optional=True),
+    TableColumn("replica_imbalance", "imbalance", "{:.2f}x".format),
     TableColumn("unservable", "unservable", _COUNT, optional=True),
     TableColumn("overloaded", "overloaded", lambda yes: "yes" if yes else "no", optional=True),
     TableColumn("error", "status", lambda _: "failed"),
@@ -83,15 +96,30 @@ def conventions(document: Document) -> list[str]:
 
     def said(name: str) -> str:
         values = config[name] if isinstance(config[name], list) else [config[name]]
-        return " / ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
+        return " / ".join(
+            f"{value:g}" if isinstance(value, float) else str("none" if value is None else value) for value in values
+        )
 
     lines = [
         trace_line(trace),
         f"Setup: {said('model')} on {said('tp')} x {said('gpu')}, {said('engine')} rules, {said('mode')} mode, "
         f"{said('block_size')}-token blocks, warm-up {said('warmup')}, speedup {said('speedup')}",
+        *_tiers_and_fleet(config, said),
         "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
     ]
     return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
+
+
+def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
+    shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
+    parts = [f"{said('replicas')} replicas, {said('router')} router"] * (config["replicas"] != 1)
+    parts += [
+        f"{name} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
+        for name, key in (("CPU", "cpu_capacity"), ("disk", "disk_capacity"))
+        if config[key]
+    ]
+    parts += [f"preemption by {said('preemption')}"] * (config["preemption"] != "recompute")
+    return [f"With: {'; '.join(parts)}"] * bool(parts)
 
 
 def cells_of(rows: list[Document]) -> list[list[str]]:

@@ -11,10 +11,12 @@ from simpy.events import EventPriority
 class Phase(IntEnum):
     """Steps end, then the world acts, then steps begin: a step sees every request that arrives as it starts."""
 
-    STEP_END = 1 << 20
-    ARRIVAL = 3 << 20
-    STEP_BEGIN = 4 << 20
-    SAMPLE = 5 << 20
+    STEP_END = 1 << 32
+    LANDING = 2 << 32
+    ARRIVAL = 3 << 32
+    NEXT_TURN = 4 << 32
+    STEP_BEGIN = 5 << 32
+    SAMPLE = 6 << 32
 
 
 class Alarm(simpy.Event):

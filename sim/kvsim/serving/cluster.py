@@ -1,75 +1,114 @@
-"""The SimPy world: arrivals, the replica that serves them, and a sampler of its pool."""
+"""The SimPy world: arrivals, the router, the replicas, the links that carry their copies, and a sampler."""
 
+import functools
 from collections.abc import Callable, Generator
 
 import simpy
 
+from kvsim.cache.copies import Copy, Link
 from kvsim.serving.clock import Alarm, Phase
+from kvsim.serving.dispatch import Dispatcher
 from kvsim.serving.job import NEVER, Log
 from kvsim.serving.replica import Replica
 
 Process = Generator[simpy.Event, None, None]
+SAMPLED = "time_ns", "used_blocks", "cached_blocks", "running", "waiting"
 _SAMPLES = 256
 _END_OF_TIME_NS = 1 << 61
 
 
 class Cluster:
-    def __init__(self, replica: Replica, arrival_ns: list[int], log: Log) -> None:
+    def __init__(
+        self,
+        replicas: list[Replica],
+        dispatcher: Dispatcher,
+        arrival_ns: list[int],
+        next_turns: dict[int, tuple[int, int]],  # by request: the turn that waits for its end, and that turn's delay
+        log: Log,
+    ) -> None:
         self.env = simpy.Environment()
         self.log = log
-        self.samples: list[tuple[int, int, int, int]] = []
-        """The time, the blocks in use, and the requests running and waiting, at even intervals."""
-        self._server = _Server(self, replica)
-        self._arrival_ns = arrival_ns
-        self._next_arrival_ns = 0
-        self._next_sample_ns = 0
-
-    @property
-    def quiet_until_ns(self) -> int:
+        self.samples: list[tuple[int, ...]] = []
+        """The SAMPLED figures at even intervals, summed over the replicas."""
+        self.quiet_until_ns = 0
         """Nothing will touch a replica before this time, so it need not wake SimPy for each step."""
-        return min(self._next_arrival_ns, self._next_sample_ns)
+        self.links: dict[Link, simpy.Resource] = {}
+        self._servers = [_Server(self, replica, index) for index, replica in enumerate(replicas)]
+        self._dispatcher = dispatcher
+        self._arrival_ns = arrival_ns
+        self._next_turns = next_turns
+        self._next_arrival_ns = self._next_sample_ns = 0
+        # Copies and closed loops let one replica's step cause events, so nothing is known to be quiet.
+        self._foreseeable = not next_turns and replicas[0].scheduler.offload is None
+        log.reports_ends = bool(next_turns)
 
     def run(self, progress: Callable[[int], None]) -> None:
         self.env.process(self._arrivals())
         self.env.run(self.env.process(self._sample(progress)))
 
+    def release_next_turns(self) -> None:
+        """Call this when the log has `just_ended` requests."""
+        for request in self.log.just_ended:
+            if request in self._next_turns:
+                turn, delay_ns = self._next_turns[request]
+                at_ns = int(self.env.now) + delay_ns
+                Alarm(self.env, at_ns, Phase.NEXT_TURN + turn, functools.partial(self._submit, turn, at_ns))
+        self.log.just_ended.clear()
+
+    def _submit(self, request: int, now_ns: int, _: object = None) -> None:
+        server = self._servers[self._dispatcher.dispatch(request, now_ns)]
+        server.replica.submit(request, now_ns)
+        server.refresh()
+        if self.log.just_ended:
+            self.release_next_turns()
+
     def _arrivals(self) -> Process:
+        delayed = {turn for turn, _ in self._next_turns.values()}
         now_ns = NEVER
         for request, at_ns in enumerate(self._arrival_ns):
+            if request in delayed:
+                continue
             if at_ns != now_ns:
                 now_ns = self._next_arrival_ns = at_ns
+                self._look_ahead()
                 yield Alarm(self.env, at_ns, Phase.ARRIVAL)
-            self._server.replica.submit(request, at_ns)
-            self._server.refresh()
+            self._submit(request, at_ns)
         self._next_arrival_ns = _END_OF_TIME_NS
+        self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        if self._foreseeable:
+            self.quiet_until_ns = min(self._next_arrival_ns, self._next_sample_ns)
 
     def _sample(self, progress: Callable[[int], None]) -> Process:
         interval_ns = max(self._arrival_ns[-1] // _SAMPLES, 1_000_000)
-        replica = self._server.replica
         while True:
             yield Alarm(self.env, self._next_sample_ns, Phase.SAMPLE)
-            replica.catch_up(self._next_sample_ns + 1)
-            used_blocks = replica.pool.capacity - replica.pool.free
-            queues = len(replica.scheduler.running), len(replica.scheduler.waiting)
-            self.samples.append((self._next_sample_ns, used_blocks, *queues))
+            states = [server.replica.sample(self._next_sample_ns) for server in self._servers]
+            self.samples.append((self._next_sample_ns, *map(sum, zip(*states, strict=True))))
             progress(self.log.ended)
-            if self.log.ended == len(self._arrival_ns):
-                return
-            if self.env.peek() == simpy.core.Infinity:
+            if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._arrival_ns):
                 raise RuntimeError("the simulation stalled with requests left")
+            if self.log.ended == len(self._arrival_ns) and not any(link.users for link in self.links.values()):
+                return
             if len(self.samples) > 2 * _SAMPLES:  # the queue outlasts the trace: halve the resolution
                 self.samples = self.samples[::2]
                 interval_ns *= 2
             self._next_sample_ns += interval_ns
+            self._look_ahead()
 
 
 class _Server:
-    """Wakes one replica when its steps end and begin."""
+    """Wakes one replica when its steps end and begin, and when its copies land."""
 
-    def __init__(self, cluster: Cluster, replica: Replica) -> None:
+    def __init__(self, cluster: Cluster, replica: Replica, index: int) -> None:
         self.replica = replica
         self._cluster = cluster
         self._env = cluster.env
+        self._log = cluster.log
+        self._offload = replica.scheduler.offload
+        self._outbox = self._offload.outbox if self._offload else []
+        self._index = index
         self._alarm: Alarm | None = None  # any other that fires has been superseded
         self._alarm_for_ns = NEVER
 
@@ -80,21 +119,49 @@ class _Server:
             return
         self._alarm_for_ns = wake_ns
         if wake_ns == NEVER:
-            self._alarm = Alarm(self._env, int(self._env.now), Phase.STEP_BEGIN, self._begin)
+            self._alarm = Alarm(self._env, int(self._env.now), Phase.STEP_BEGIN + self._index, self._begin)
         else:
-            self._alarm = Alarm(self._env, wake_ns, Phase.STEP_END, self._end)
+            self._alarm = Alarm(self._env, wake_ns, Phase.STEP_END + self._index, self._end)
 
     def _begin(self, _: Alarm) -> None:
         self._alarm = None
-        self.replica.begin(int(self._env.now))
-        self.replica.run_alone(self._cluster.quiet_until_ns)
-        if self.replica.wake_ns != NEVER:
+        replica = self.replica
+        replica.begin(int(self._env.now))
+        replica.run_alone(self._cluster.quiet_until_ns)
+        if self._outbox or self._log.just_ended:
+            self._pass_on()
+        if replica.wake_ns != NEVER:
             self.refresh()
 
     def _end(self, alarm: Alarm) -> None:
         if alarm is self._alarm:
             self.replica.finish()
+            if self._outbox or self._log.just_ended:
+                self._pass_on()
             if self._env.peek() > self._env.now:
                 self._begin(alarm)
             else:
                 self.refresh()
+
+    def _pass_on(self) -> None:
+        """Starts what the replica's latest action has caused."""
+        self._cluster.release_next_turns()
+        for copy in self._outbox:
+            self._env.process(self._carry(copy))
+        self._outbox.clear()
+
+    def _carry(self, copy: Copy) -> Process:
+        env, links, offload = self._env, self._cluster.links, self._offload
+        assert offload is not None
+        link = links.get(copy.link) or links.setdefault(copy.link, simpy.Resource(env))
+        with link.request() as turn:
+            yield turn
+            end_ns = int(env.now) + copy.link.duration_ns(copy.blocks)
+            yield Alarm(env, end_ns, Phase.LANDING)
+        touches_gpu = offload.touches_gpu(copy)
+        if touches_gpu:
+            self.replica.interrupt(end_ns)
+        offload.land(copy, end_ns)
+        self._pass_on()
+        if touches_gpu:
+            self.refresh()

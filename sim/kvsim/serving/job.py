@@ -2,7 +2,9 @@
 
 from typing import Final
 
+from kvsim.cache.offload import Stay
 from kvsim.cache.pool import Hold
+from kvsim.cache.tier import Lease
 from kvsim_traces.blocks import Blocks, Lane
 
 NEVER: Final = -1
@@ -22,6 +24,12 @@ class Job:
         self.start_area: Hold | None = None  # its first blocks, once token eviction has left a gap after them
         self.dropped_tokens = 0
         self.admitted = False
+        self.stay: Stay | None = None  # while it runs on a replica that has lower tiers
+        self.swapped: Lease | None = None  # the host memory that holds its blocks while it waits
+
+    @property
+    def loading(self) -> bool:
+        return self.stay is not None and self.stay.loading
 
     def open_hold(self, blocks: Blocks) -> Hold:
         """Its hold, made when it first reaches the head of the queue: a long queue stays small."""
@@ -38,6 +46,8 @@ class Log:
 
     def __init__(self, requests: int) -> None:
         self.ended = 0  # finished or found unservable
+        self.reports_ends = False
+        self.just_ended: list[int] = []  # for closed loops, which empty the list
         self.arrival_ns = [NEVER] * requests
         self.admit_ns = [NEVER] * requests
         self.first_token_ns = [NEVER] * requests
@@ -46,8 +56,17 @@ class Log:
         self.preemptions = [0] * requests
         self.resumed_hit_tokens = [0] * requests  # found again after a preemption
         self.recomputed_tokens = [0] * requests  # lost to a preemption, and not found again
+        self.cpu_hit_tokens = [0] * requests  # these two are part of the hit tokens
+        self.disk_hit_tokens = [0] * requests
+        self.swaps = [0] * requests
 
-    def columns(self) -> dict[str, list[int]]:
+    def end(self, request: int) -> None:
+        self.ended += 1
+        if self.reports_ends:
+            self.just_ended.append(request)
+
+    def columns(self, with_tiers: bool) -> dict[str, list[int]]:
+        tiers = {"cpu_hit_tokens": self.cpu_hit_tokens, "disk_hit_tokens": self.disk_hit_tokens, "swaps": self.swaps}
         return {
             "hit_tokens": self.hit_tokens,
             "arrival_ns": self.arrival_ns,
@@ -57,4 +76,4 @@ class Log:
             "preemptions": self.preemptions,
             "resumed_hit_tokens": self.resumed_hit_tokens,
             "recomputed_tokens": self.recomputed_tokens,
-        }
+        } | (tiers if with_tiers else {})

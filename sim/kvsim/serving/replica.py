@@ -44,7 +44,8 @@ class Replica:
         scheduler.schedule(batch)
         if batch.tokens == 0:
             return
-        self._step_end_ns = now_ns
+        offload = scheduler.offload
+        self._step_end_ns = now_ns if offload is None else max(now_ns, offload.room_at_ns)
         self._account(1, batch.duration_ps())
         while scheduler.starting:
             scheduler.log.first_token_ns[scheduler.starting.pop().request] = self._step_end_ns
@@ -86,6 +87,13 @@ class Replica:
             self._planned = 0
             self.wake_ns = self._step_end_ns
 
+    def sample(self, now_ns: int) -> tuple[int, int, int, int]:
+        """The blocks in use, the idle cached blocks, and the requests running and waiting."""
+        self.catch_up(now_ns + 1)
+        pool, scheduler = self.pool, self.scheduler
+        pool.expire(now_ns)
+        return pool.capacity - pool.free, pool.free - pool.empty, len(scheduler.running), len(scheduler.waiting)
+
     def _plan(self) -> None:
         scheduler = self.scheduler
         window = self._cost.window_tokens
@@ -96,11 +104,12 @@ class Replica:
             context = job.done - job.dropped_tokens
             if context < window:
                 steps = min(steps, window - context)
-            if scheduler.cap is not None:
-                steps = min(steps, scheduler.cap.quiet_tokens(context))
+            if scheduler.rules.cap is not None:
+                steps = min(steps, scheduler.rules.cap.quiet_tokens(context))
             following.add(context, 1, True)
-        if len(scheduler.running) * scheduler.blocks_for(steps) > self.pool.free:
-            while steps and scheduler.blocks_to_decode(steps) > self.pool.free:
+        room = self.pool.empty if self.pool.records_evictions else self.pool.free  # a write-back would delay a step
+        if len(scheduler.running) * scheduler.blocks_for(steps) > room:
+            while steps and scheduler.blocks_to_decode(steps) > room:
                 steps >>= 1
         self._planned = steps
         self._next_step_ps = following.duration_ps()

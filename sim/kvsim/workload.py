@@ -1,0 +1,41 @@
+"""A trace at one block size and speed, with what its simulations can share."""
+
+import functools
+
+import numpy as np
+
+from kvsim.settings import Settings
+from kvsim_policies.support.future import Uses
+from kvsim_traces.errors import InputError
+from kvsim_traces.trace import Column, Trace, previous_turn, scale_ns
+
+
+class Workload:
+    def __init__(self, trace: Trace, settings: Settings) -> None:
+        self.key = self.key_of(settings)
+        self.trace = trace.head(settings.limit)
+        if self.trace.duration_s / settings.speedup > 1e9:
+            raise InputError(f"--speedup {settings.speedup:g} stretches the trace past 30 years; raise it")
+        self.blocks = self.trace.blocks(settings.block_size, settings.speedup)
+        self.ceilings: dict[str, Column] = {}
+        self._speedup = settings.speedup
+
+    @staticmethod
+    def key_of(settings: Settings) -> object:
+        return settings.limit, settings.block_size, settings.speedup
+
+    @functools.cached_property
+    def uses(self) -> Uses:
+        return Uses(self.blocks)
+
+    @functools.cached_property
+    def next_turns(self) -> dict[int, tuple[int, int]]:
+        """By request: the turn that arrives only after it has ended, and how long after."""
+        turns = np.flatnonzero(self.trace.delay_ns >= 0)
+        if not len(turns):
+            return {}
+        before, delays_ns = (
+            previous_turn(self.trace.conversation)[turns],
+            scale_ns(self.trace.delay_ns[turns], self._speedup),
+        )
+        return dict(zip(before.tolist(), zip(turns.tolist(), delays_ns.tolist(), strict=True), strict=True))
