@@ -73,9 +73,12 @@ class Run:
 class Release:
     """A request that lets go of its blocks, because it has finished or was preempted."""
 
-    def __init__(self, request: int, path: list[Lane], blocks: int, prompt_tokens: int, output_tokens: int) -> None:
+    def __init__(
+        self, request: int, path: list[Lane], blocks: int, prompt_tokens: int, output_tokens: int, free_blocks: int
+    ) -> None:
         self.request = request
         self.path = path  # its lanes, root first
         self.blocks = blocks  # where its cached blocks end
         self.prompt_tokens = prompt_tokens
         self.output_tokens = output_tokens  # so far
+        self.free_blocks = free_blocks  # empty or idle in the cache, without its own

@@ -1,6 +1,6 @@
 """kvsim replays LLM request traces against a modelled KV cache. These names are its whole public interface."""
 
-from kvsim.api import break_even, compare
+from kvsim.api import break_even, check, compare, curve
 from kvsim.results.comparison import Comparison
 from kvsim.serving.routers import Router
 from kvsim.version import VERSION as __version__
@@ -22,7 +22,9 @@ __all__ = [
     "Trace",
     "__version__",
     "break_even",
+    "check",
     "compare",
+    "curve",
     "generate",
     "load_trace",
 ]

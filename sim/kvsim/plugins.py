@@ -24,6 +24,10 @@ T = TypeVar("T")
 _PARSER_BY_TYPE: dict[type, Parser] = {bool: switch, int: integer(-(10**15), 10**15), float: number(-1e300, 1e300)}
 
 
+class RouterError(RuntimeError):
+    """A router broke the contract."""
+
+
 @dataclass(frozen=True)
 class Plugin(Generic[T]):
     """A policy or a router, under the label that it was asked for by."""

@@ -134,16 +134,18 @@ def expand(values: Mapping[str, object]) -> list[Settings]:
         if name not in SETTINGS:
             raise unknown("setting", name, SETTINGS)
     values = {name: value for name, value in values.items() if value is not None}
-    for engine in _axis(SETTINGS["engine"], values.get("engine")):
+    for engine in values_of(SETTINGS["engine"], values.get("engine")):
         values = ENGINE_DEFAULTS[engine] | values
-    axes = {name: _axis(setting, values.get(name)) for name, setting in reversed(SETTINGS.items())}
+    axes = {name: values_of(setting, values.get(name)) for name, setting in reversed(SETTINGS.items())}
     if (runs := math.prod(map(len, axes.values()))) > _MAX_RUNS:
         raise InputError(f"the settings combine to {runs:,} runs, above the limit of {_MAX_RUNS:,}; list fewer values")
     return [Settings(**dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
 
 
-def _axis(setting: Option, value: object) -> list[Any]:
+def values_of(setting: Option, value: object) -> list[Any]:
     value = setting.default if value is None else value
+    if isinstance(value, Mapping):
+        raise InputError(f"{setting.flag} is a table; give it a value or a list")
     if isinstance(value, str):
         items: list[object] = [value] if os.path.isfile(value) else [part for part in value.split(",") if part.strip()]
     else:

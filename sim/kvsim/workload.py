@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from kvsim.cache.lru_stack import LruStack
 from kvsim.settings import Settings
 from kvsim_policies.support.future import Uses
 from kvsim_traces.errors import InputError
@@ -27,6 +28,10 @@ class Workload:
     @functools.cached_property
     def uses(self) -> Uses:
         return Uses(self.blocks)
+
+    @functools.cached_property
+    def lru_stack(self) -> LruStack:
+        return LruStack(self.blocks)
 
     @functools.cached_property
     def next_turns(self) -> dict[int, tuple[int, int]]:

@@ -1,13 +1,12 @@
 """Downloads public traces from their publishers into the user's cache."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from kvsim_traces.errors import InputError, unknown
-from kvsim_traces.files import replacing
+from kvsim_traces.files import cache_folder, replacing
 from kvsim_traces.reading.limits import MAX_FILE_BYTES
 from kvsim_traces.reading.sources import Source
 
@@ -81,13 +80,6 @@ def public_trace(name: str) -> PublicTrace:
     if name not in PUBLIC_TRACES:
         raise unknown("public trace", name, PUBLIC_TRACES)
     return PUBLIC_TRACES[name]
-
-
-def cache_folder() -> Path:
-    """Where kvsim keeps what it can get or compute again."""
-    if own := os.environ.get("KVSIM_CACHE"):
-        return Path(own).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kvsim")
 
 
 def fetch(name: str, mirror: str | None, progress: Callable[[float], None]) -> Path:

@@ -52,3 +52,10 @@ def check_version(name: str, kind: str, found: object, newest: int) -> None:
         raise InputError(f"{name}: is not a kvsim {kind}, as it has no format version; check the path")
     if found > newest:
         raise InputError(f"{name}: is a {kind} of format {found}, and this kvsim reads up to {newest}; upgrade kvsim")
+
+
+def cache_folder() -> Path:
+    """Where kvsim keeps what it can get or compute again."""
+    if own := os.environ.get("KVSIM_CACHE"):
+        return Path(own).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kvsim")

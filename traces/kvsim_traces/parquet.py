@@ -27,14 +27,8 @@ def write_parquet(trace: Trace, file: IO[bytes]) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    trace = trace.canonical()
-    _, bringer = np.unique(trace.tip, return_index=True)
-    brings = bringer[trace.tip] == np.arange(len(trace))
-    shared_lane = np.where(brings, trace.lane_parent[trace.tip], trace.tip)
-    columns = {name: getattr(trace, name) for name in _PLAIN} | {
-        "shares_with": np.where(shared_lane < 0, -1, bringer[shared_lane]),
-        "shared_tokens": np.where(brings, trace.lane_start[trace.tip], trace.known_tokens),
-    }
+    columns = {name: getattr(trace, name) for name in _PLAIN}
+    columns["shared_tokens"], columns["shares_with"] = trace.sharing()
     about = _About(VERSION, trace.answers_recur, trace.origin.block_size, trace.origin.assumptions)
     schema = pyarrow.schema([(name, "int64", False) for name in columns], {_KEY: msgspec.json.encode(about)})
     table = pyarrow.table(columns, schema)

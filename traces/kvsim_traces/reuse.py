@@ -16,47 +16,63 @@ class Reuses:
         self.blocks: list[int] = []
         self.above: list[int] = []  # a cache of more blocks than this still has the stretch's first
         self.distinct_blocks = 0
-        self.has_copies = False  # vLLM would cache some block twice, which a stack cannot show
+        self.longest_blocks = 0
+        self.finds_copies = False  # some request looks up a block that vLLM would have cached twice
         self._trace = blocks
+        self._height = 0
         self._owned = [0] * (len(blocks.prompt_tokens) + 1)  # the Fenwick tree
         self._users: list[list[int]] = [[] for _ in range(blocks.lane_count)]  # flat (end, request), nearest last
+        self._copied_from: dict[int, int] = {}  # by lane
 
     def add(self, request: int) -> None:
         trace, size = self._trace, self._trace.block_size
-        stored, wanted = trace.reusable_tokens(request) // size, (trace.prompt_tokens[request] - 1) // size
-        # The last request's partial block took room too, and was given up without a name.
-        slack = 1 if request and trace.reusable_tokens(request - 1) % size else 0
+        tokens, wanted = trace.reusable_tokens(request), (trace.prompt_tokens[request] - 1) // size
+        self.longest_blocks = max(self.longest_blocks, (tokens + size - 1) // size)
+        first_row = len(self.request)
         path = trace.path(request)
-        taken: list[tuple[int, int]] = []
-        last_user, of_last_user = -1, 0
         for index in range(len(path)):
-            position, end = path[index].first, segment_end(path, index, stored)
-            if end <= position:
-                break
-            users = self._users[path[index].id]
-            while users and position < end:
-                user, stop = users[-1], min(users[-2], end)
-                if user != last_user:
-                    last_user, of_last_user = user, 0
-                self.has_copies = self.has_copies or stop > wanted
-                if position < wanted:
-                    self.request.append(request)
-                    self.earlier.append(user)
-                    self.blocks.append(min(stop, wanted) - position)
-                    self.above.append(self.distinct_blocks - self._owned_up_to(user) + of_last_user + slack)
-                of_last_user += stop - position
-                taken.append((user, stop - position))
-                position = stop
-                if stop == users[-2]:
-                    users.pop()
-                    users.pop()
-            users += [end, request]
-        for user, count in taken:
-            self._own(user, -count)
-        self._own(request, stored)
+            lane, end = path[index], segment_end(path, index, tokens // size)
+            if lane.first < end:
+                self._use(request, lane.id, lane.first, min(end, wanted), end)
+        for row in range(first_row, len(self.request)):
+            self._own(self.earlier[row], -self.blocks[row])
+        self._own(request, tokens // size)
+
+    def _use(self, request: int, lane: int, position: int, wanted: int, end: int) -> None:
+        """Looks up a lane's blocks before `wanted`, and stores those before `end`."""
+        users = self._users[lane]
+        self.distinct_blocks += max(end - (users[0] if users else position), 0)
+        self.finds_copies = self.finds_copies or self._copied_from.get(lane, wanted) < wanted
+        while users and position < wanted:
+            stop = min(users[-2], wanted)
+            self._record(request, users[-1], stop - position)
+            position = stop
+            if stop == users[-2]:
+                users.pop()
+                users.pop()
+        if users and position < end:  # the rest is stored though it is there: the originals keep their places
+            self._copied_from[lane] = min(self._copied_from.get(lane, position), position)
+            if end > users[0]:
+                users[:0] = [end, request]
+            end = position
+        users += [end, request]
+
+    def _record(self, request: int, user: int, blocks: int) -> None:
+        trace = self._trace
+        if blocks == 0:
+            return
+        if self.request and self.request[-1] == request and self.earlier[-1] == user:
+            self.blocks[-1] += blocks
+            return
+        # The last request's partial block took room too, and was given up without a name.
+        slack = 1 if trace.reusable_tokens(request - 1) % trace.block_size else 0
+        self.request.append(request)
+        self.earlier.append(user)
+        self.blocks.append(blocks)
+        self.above.append(self._height - self._owned_up_to(user) + slack)
 
     def _own(self, request: int, blocks: int) -> None:
-        self.distinct_blocks += blocks
+        self._height += blocks
         slot = request + 1
         while slot < len(self._owned):
             self._owned[slot] += blocks

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import html
 import os
 import warnings
 from typing import Any, TypeAlias
@@ -65,6 +66,10 @@ class Trace:
             f"{int(self.prompt_tokens.sum()):,} prompt tokens, {self.duration_s:,.1f} s"
         )
 
+    def _repr_html_(self) -> str:
+        remarks = "".join(f"<li>{html.escape(line)}</li>" for line in self.origin.notes + self.origin.assumptions)
+        return f"<p><b>Trace</b> {html.escape(repr(self))}</p><ul>{remarks}</ul>"
+
     @property
     def duration_s(self) -> float:
         return int(self.arrival_ns[-1] - self.arrival_ns[0]) / NS_PER_S
@@ -100,6 +105,14 @@ class Trace:
     def canonical(self) -> Trace:
         """Equal traces have equal columns in this form, in which a request brings one lane at most: its tip."""
         return self.take(np.arange(len(self)))
+
+    def sharing(self) -> tuple[Column, Column]:
+        """For each request: the most tokens that it shares with earlier ones, and which brought the last, or -1."""
+        trace = self.canonical()
+        _, bringer = np.unique(trace.tip, return_index=True)
+        brings = bringer[trace.tip] == np.arange(len(trace))
+        lane = np.where(brings, trace.lane_parent[trace.tip], trace.tip)
+        return np.where(brings, trace.lane_start[trace.tip], trace.known_tokens), np.where(lane < 0, -1, bringer[lane])
 
     def with_lanes(self, requests: Column, parent: Column, start: Column) -> Trace:
         """Gives each of these requests a new lane of its own as its tip."""

@@ -51,12 +51,45 @@ class Piece(Node):
         self.row = -1
         self.gap = 0  # between its last two uses
         self.is_answer = False
+        self.lru_blocks = 0  # how many of its first blocks an LRU cache would hold
+
+
+class Shadow:
+    """What LRU would have hit, in the same room."""
+
+    def __init__(self) -> None:
+        self.hit_blocks = 0
+        self._blocks = 0
+        self._queue: deque[tuple[Piece, int]] = deque()
+
+    def reuse(self, piece: Piece, end: int) -> None:
+        hits = min(piece.lru_blocks, end - piece.lo)
+        self.hit_blocks += hits
+        self._blocks -= hits
+        piece.lru_blocks -= hits
+
+    def release(self, pieces: list[Piece], room: int) -> None:
+        for piece in reversed(pieces):
+            piece.lru_blocks = piece.hi - piece.lo
+            self._blocks += piece.lru_blocks
+            self._queue.append((piece, piece.tick))
+        while self._queue:
+            piece, tick = self._queue[0]
+            if piece.tick == tick:
+                evicted = min(piece.lru_blocks, max(self._blocks - room, 0))
+                piece.lru_blocks -= evicted
+                self._blocks -= evicted
+                if piece.lru_blocks:
+                    return
+            self._queue.popleft()
 
 
 class History:
     def __init__(self, block_size: int, most_rows: int) -> None:
         self.now = 0
         self.rows = 0
+        self.seen_blocks = 0
+        self.lru = Shadow()
         self.new_rows: list[float] = []  # flat; the model drains these two lists
         self.endings: list[float] = []  # flat: a row, when it ended, and the share of it that was reused
         self._block_size = block_size
@@ -80,6 +113,8 @@ class History:
         for index in range(len(pieces) - 1, -1, -1):  # so that children are forgotten before their parents
             self._describe(pieces[index], False)
         self._latest = pieces
+        self.seen_blocks += release.blocks
+        self.lru.release(pieces, release.free_blocks + release.blocks)
 
     def piece_of(self, run: Run) -> Piece | None:
         """The piece of the latest release that holds a run's last block."""
@@ -98,6 +133,7 @@ class History:
             end = node.shared_end(release.path, release.blocks)
             again = earlier.request == visit.request  # a request that was preempted is no new user
             self.endings += [float(node.row), float(self.now), 0.0 if again else (end - node.lo) / (node.hi - node.lo)]
+            self.lru.reuse(node, end)
             if end < node.hi:
                 piece = Piece(release.path, node.lo, end, earlier, node.born)
                 piece.hits, piece.tick = node.hits, node.tick

@@ -10,6 +10,8 @@ from kvsim_policies.run import Release
 _LRU_RELEASES = 200  # until it has seen this many, it is LRU
 _RELEASES_A_LESSON = 24
 _EXAMPLES_A_LESSON = 256
+# It may lose this much to LRU, as shares of the blocks seen and of its capacity. While it has lost more, it is LRU.
+_LOSS_A_BLOCK_SEEN, _LOSS_A_BLOCK_OF_CAPACITY = 0.001, 0.1
 
 
 class Learned(Policy):
@@ -32,9 +34,10 @@ class Learned(Policy):
         self._examples = Examples(self._history, self.history)
         self._hazard = Hazard(FEATURES, self._rng)
         self._ranking = ranking = Ranking(self._history)
+        self._behind = False
         self._next_scoring = self._next_full_scoring = _LRU_RELEASES
         # These run for every run, so they go straight to compiled code.
-        vars(self).update(cut=ranking.cut, rank=ranking.rank, on_split=ranking.on_split)
+        vars(self).update(cut=ranking.cut, rank=ranking.rank, on_hit=ranking.on_hit, on_split=ranking.on_split)
 
     def on_release(self, release: Release) -> None:
         history = self._history
@@ -51,11 +54,16 @@ class Learned(Policy):
 
     def _score(self, pool: Evictor) -> None:
         now = self._history.now
-        everything = now >= self._next_full_scoring
+        budget = (
+            _LOSS_A_BLOCK_SEEN * self._history.seen_blocks + _LOSS_A_BLOCK_OF_CAPACITY * self.context.capacity_blocks
+        )
+        behind = self._history.lru.hit_blocks - self._ranking.hit_blocks > budget
+        everything = now >= self._next_full_scoring or behind != self._behind
+        self._behind = behind
         self._examples.catch_up()
         if rows := self._ranking.rows_to_score(everything):
             worths = self._hazard.worth(*self._examples.at_present(np.array(rows)), self._examples.span)
-            self._ranking.rerank(pool, worths.tolist())
+            self._ranking.rerank(pool, (worths * (not behind)).tolist())  # equal ranks are LRU
         # A larger cache costs more to score, and its scores stay good for longer.
         if everything:
             self._next_full_scoring = now + 8 + len(rows) // 8

@@ -10,6 +10,7 @@ _UNSCORED: Final = 1e30  # a run is safe until it has been scored; among such ru
 
 class Ranking:
     def __init__(self, history: History) -> None:
+        self.hit_blocks = 0
         self._history = history
         # Runs that have gone idle; some have been pinned or evicted since.
         self._scored: dict[Run, None] = {}
@@ -24,6 +25,9 @@ class Ranking:
         run.data = self._history.piece_of(run)
         self._unscored[run] = None
         return _UNSCORED
+
+    def on_hit(self, run: Run) -> None:
+        self.hit_blocks += run.hi - run.lo
 
     def on_split(self, head: Run, tail: Run) -> None:
         self._unscored[head] = None

@@ -106,7 +106,9 @@ class BlockPool:
     def release(self, hold: Hold) -> None:
         """Lets go of all of a hold's blocks, last first."""
         if self._on_release is not None:
-            self._on_release(Release(hold.request, hold.path, hold.named, hold.prompt_tokens, hold.output_tokens))
+            self._on_release(
+                Release(hold.request, hold.path, hold.named, hold.prompt_tokens, hold.output_tokens, self.free)
+            )
         self.unpin(hold, True)
 
     def split_off(self, hold: Hold, at: int) -> Hold:

@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from kvsim.cli import break_even, calibrate, compare, listing, traces
+from kvsim.cli import break_even, calibrate, check, compare, listing, traces
 from kvsim.cli.output import tell
 from kvsim.version import VERSION, build_kind
 from kvsim_traces.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("compare")(compare.compare)
+app.command("curve")(compare.curve)
+app.command("check")(check.check)
 app.command("inspect")(traces.inspect)
 app.command("convert")(traces.convert)
 app.command("generate")(traces.generate)

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from kvsim.results.escaping import terminal_text
-from kvsim.results.tables import Document
 from kvsim_traces.errors import unknown
 
 
@@ -17,7 +17,7 @@ def tell(*notes: str) -> None:
         print(terminal_text(note if note.startswith(("Warning:", "Error:")) else f"Note: {note}"), file=sys.stderr)
 
 
-def formatter(name: str, formats: Mapping[str, Callable[[Document], str]]) -> Callable[[Document], str]:
+def formatter(name: str, formats: Mapping[str, Callable[[Any], str]]) -> Callable[[Any], str]:
     if name not in formats:
         raise unknown("--format", name, formats)
     return formats[name]

@@ -14,7 +14,7 @@ Metrics: TypeAlias = dict[str, Any]
 NS_PER_MS = 1e6
 
 
-@dataclass
+@dataclass(eq=False)
 class Result:
     """One row of a comparison. A policy that failed leaves an `error` among the metrics, and no outcome."""
 
@@ -23,6 +23,10 @@ class Result:
     outcome: Outcome | None = None
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def requests(self) -> dict[str, Column]:
+        return self.outcome.requests if self.outcome else {}
+
 
 def identity(scenario: Scenario) -> Metrics:
     return {
@@ -30,6 +34,10 @@ def identity(scenario: Scenario) -> Metrics:
         "capacity_blocks": scenario.capacity_blocks,
         "capacity_bytes": scenario.capacity_bytes,
     }
+
+
+def failure(scenario: Scenario, message: str) -> Result:
+    return Result(scenario, identity(scenario) | {"error": message}, notes=[f"Error: {message}"])
 
 
 def first_counted(requests: int, warmup: float) -> int:

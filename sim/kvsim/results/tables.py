@@ -1,6 +1,7 @@
 """A comparison's JSON document as a table for people: plain text, Markdown or CSV."""
 
 import csv
+import html
 import io
 import json
 from collections.abc import Callable, Iterable
@@ -39,6 +40,10 @@ class TableColumn:
         return "-" if row.get(self.key) is None else self.show(self.value(row))
 
 
+def format_capacity(size_bytes: int) -> str:
+    return format_bytes(size_bytes) if size_bytes < 1 << 52 else "unlimited"
+
+
 _PERCENT, _COUNT = "{:.2%}".format, "{:,}".format
 _COLUMNS = [
     TableColumn("hit_rate", "hit rate", _PERCENT),
@@ -69,7 +74,7 @@ def columns_of(rows: list[Document]) -> list[TableColumn]:
     varied = [name for name in SETTINGS if name in rows[0] and name not in ("policy", "capacity")]
     return [
         TableColumn("policy", "policy"),
-        TableColumn("capacity_bytes", "capacity", lambda size: format_bytes(size) if size < 1 << 52 else "unlimited"),
+        TableColumn("capacity_bytes", "capacity", format_capacity),
         *(TableColumn(name, name.replace("_", " ")) for name in varied),
         *(column for column in _COLUMNS if any(map(column.has_news, rows))),
     ]
@@ -107,6 +112,9 @@ def conventions(document: Document) -> list[str]:
         *_tiers_and_fleet(config, said),
         "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
     ]
+    if "sizing" in document:
+        ceilings = {f"{row['ceiling_hit_rate']:.2%}": None for row in document["results"] if "error" not in row}
+        lines.append(f"Curve: hit rate / share of prefill FLOPs saved. The ceiling is {' / '.join(ceilings)}.")
     return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
 
 
@@ -125,6 +133,33 @@ def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
 def cells_of(rows: list[Document]) -> list[list[str]]:
     columns = columns_of(rows)
     return [[column.title for column in columns], *([column.cell(row) for column in columns] for row in rows)]
+
+
+def table_of(document: Document) -> list[list[str]]:
+    """A curve over capacity alone gets a column for each policy."""
+    rows = document["results"]
+    if "sizing" not in document or len([name for name in SETTINGS if name in rows[0]]) > 2:
+        return cells_of(rows)
+    by_capacity: dict[int, dict[str, str]] = {}
+    for row in rows:
+        saved = row.get("flops_saved", 0) / max(row.get("flops_total", 0), 1)
+        cell = "failed" if "error" in row else f"{row['hit_rate']:.2%} / {saved:6.2%}"
+        by_capacity.setdefault(row["capacity_bytes"], {})[row["policy"]] = cell
+    policies = dict.fromkeys(row["policy"] for row in rows)
+    return [["capacity", *policies], *([format_capacity(size), *cells.values()] for size, cells in by_capacity.items())]
+
+
+def sizing_lines(document: Document) -> list[str]:
+    lines = []
+    for row in document.get("sizing", []):
+        name = ", ".join(str(row[key]) if key == "policy" else f"{key} {row[key]}" for key in row if key in SETTINGS)
+        needs = (
+            row["capacity_bytes"] and f"needs {format_bytes(row['capacity_bytes'])} ({row['capacity_blocks']:,} blocks)"
+        )
+        lines.append(
+            f"For {100 * document['target']:g}% of the ceiling, {name} {needs or 'falls short at any capacity'}."
+        )
+    return lines
 
 
 def aligned(cells: list[list[str]], left: int = 1) -> str:
@@ -153,12 +188,26 @@ def csv_text(keys: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def as_text(document: Document) -> str:
-    return "\n".join([*map(terminal_text, conventions(document)), "", aligned(cells_of(document["results"]))])
+    before, after = ("\n".join(map(terminal_text, lines(document))) for lines in (conventions, sizing_lines))
+    return "\n\n".join([before, aligned(table_of(document)), after]).rstrip()
 
 
 def as_markdown(document: Document) -> str:
-    remarks = [f"- {markdown_text(line)}" for line in conventions(document) + document["notes"]]
-    return "\n".join([markdown_table(cells_of(document["results"])), "", *remarks])
+    remarks = [f"- {markdown_text(line)}" for line in _remarks(document)]
+    return "\n".join([markdown_table(table_of(document)), "", *remarks])
+
+
+def as_html(document: Document) -> str:
+    """For a notebook's cell."""
+    header, *rows = table_of(document)
+    tagged = [("th", header), *(("td", row) for row in rows)]
+    table = "".join(f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in row)}</tr>" for tag, row in tagged)
+    remarks = "".join(f"<li>{html.escape(line)}</li>" for line in _remarks(document))
+    return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table><small><ul>{remarks}</ul></small></div>'
+
+
+def _remarks(document: Document) -> list[str]:
+    return [*sizing_lines(document), *conventions(document), *document["notes"]]
 
 
 def as_csv(document: Document) -> str:

@@ -1,38 +1,52 @@
-"""Runs many scenarios on one trace."""
+"""Runs scenarios on one trace, one after another, in whichever process holds it."""
 
 import traceback
 
-from kvsim.plugins import describe_failure
-from kvsim.results.metrics import Result, identity, measure
+from kvsim.plugins import RouterError, describe_failure
+from kvsim.results.metrics import Result, failure, measure
 from kvsim.scenario import Scenario
-from kvsim.serving.dispatch import RouterError
+from kvsim.settings import Settings
 from kvsim.simulate import Progress, simulate
 from kvsim.workload import Workload
 from kvsim_policies.contract import PolicyError
 from kvsim_traces.errors import InputError
+from kvsim_traces.memory import gc_paused
 from kvsim_traces.trace import Trace
+
+
+class Interruption(Exception):
+    """Raised by a progress callback to abandon a run."""
 
 
 class Runner:
     """Keeps the latest workload: neighbouring scenarios nearly always share it."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+        self.trace = trace
         self._workload: Workload | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[Trace]]:
+        return Runner, (self.trace,)
+
+    def workload(self, settings: Settings) -> Workload:
+        workload = self._workload  # another thread may replace it
+        if workload is None or workload.key != Workload.key_of(settings):
+            with gc_paused():
+                workload = self._workload = Workload(self.trace, settings)
+        return workload
+
     def run(self, scenario: Scenario, progress: Progress = lambda _: None) -> Result:
-        if self._workload is None or self._workload.key != Workload.key_of(scenario.settings):
-            self._workload = Workload(self._trace, scenario.settings)
+        workload = self.workload(scenario.settings)
         try:
-            outcome = simulate(self._workload, scenario, progress)
-        except Exception as error:
-            if (message := _users_fault(error, scenario)) is None:
+            outcome = simulate(workload, scenario, progress)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, Interruption) or (message := _users_fault(error, scenario)) is None:
                 raise
-            return Result(scenario, identity(scenario) | {"error": message}, notes=[f"Error: {message}"])
-        return measure(self._workload, scenario, outcome)
+            return failure(scenario, message)
+        return measure(workload, scenario, outcome)
 
 
-def _users_fault(error: Exception, scenario: Scenario) -> str | None:
+def _users_fault(error: BaseException, scenario: Scenario) -> str | None:
     """What went wrong, if it was in a user's class. An error in kvsim itself must not pass for one."""
     settings = scenario.settings
     plugins = [plugin for plugin in (settings.policy, settings.cpu_policy, settings.router) if plugin.own_files()]

@@ -1,0 +1,31 @@
+"""Sequential LRU at every capacity, from one pass over the trace."""
+
+import numpy as np
+
+from kvsim_traces.blocks import Blocks
+from kvsim_traces.reuse import reuses_of
+from kvsim_traces.trace import Column
+
+
+class LruStack:
+    def __init__(self, blocks: Blocks) -> None:
+        reuses = reuses_of(blocks)
+        self._request, self._blocks, self._above = (
+            np.array(column, np.int64) for column in (reuses.request, reuses.blocks, reuses.above)
+        )
+        self._trace = blocks
+        self._finds_copies = reuses.finds_copies
+        self.working_set_blocks = reuses.distinct_blocks
+        self.longest_blocks = reuses.longest_blocks
+        self.ample_blocks = max(int((self._above + self._blocks).max(initial=0)), self.longest_blocks)
+        """From this capacity on, LRU reaches the ceiling."""
+
+    def is_exact(self, capacity_blocks: int) -> bool:
+        """A stack cannot show a request that does not fit, or which of two copies of a block is found."""
+        return capacity_blocks >= self.longest_blocks and not self._finds_copies
+
+    def hit_tokens(self, capacity_blocks: int) -> Column:
+        found = np.clip(min(capacity_blocks, self.ample_blocks) - self._above, 0, self._blocks)
+        return (
+            np.bincount(self._request, found, len(self._trace.prompt_tokens)).astype(np.int64) * self._trace.block_size
+        )

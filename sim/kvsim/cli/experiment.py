@@ -1,0 +1,41 @@
+"""An experiment as a TOML file, whose keys are the flags' names."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from kvsim.paths import found_from
+from kvsim.results.baseline import folder_of
+from kvsim.settings import SETTINGS, values_of
+from kvsim_traces.errors import InputError, unknown
+from kvsim_traces.options import Option, switch
+from kvsim_traces.reading.sources import open_source
+
+
+def read_experiment(path: str, options: Mapping[str, Option]) -> dict[str, Any]:
+    source = open_source(path)
+    text = source.text()
+    try:
+        table = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise source.error(f"is not valid TOML ({error}); put text in quotes, and lists in brackets") from None
+    experiment: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name.startswith("no_") and isinstance(value, bool) and getattr(options.get(name[3:]), "parse", 0) is switch:
+            name, value = name[3:], not value
+        try:
+            if name in experiment:
+                raise InputError(f"{key} is given twice; keep one")
+            experiment |= found_from(folder_of(path), {name: value})
+            if name in SETTINGS:
+                values_of(SETTINGS[name], experiment[name])
+            elif name in options:
+                options[name].read(experiment[name])
+            elif name != "trace":
+                raise unknown("key", key, ["trace", *(known.replace("_", "-") for known in options)])
+        except InputError as error:
+            place = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
+            raise source.error(str(error), text.count("\n", 0, place.start()) + 1 if place else None) from None
+    return experiment

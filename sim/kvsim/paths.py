@@ -1,0 +1,41 @@
+"""Paths inside settings. In a baseline or an experiment's file they are relative to that file, so it can move."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kvsim.costs.gpu import GPUS
+from kvsim.costs.hf_config import presets
+
+_CLASSES = "policy", "cpu_policy", "router"
+_FILES = "trace", "requests_out", "report", "plots", "save_baseline"
+
+
+def relative_to(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    """For writing a file in a folder."""
+    return _moved(options, Path(), lambda path: Path(os.path.relpath(path, folder)).as_posix())
+
+
+def found_from(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    """For using what a file in a folder says."""
+    return _moved(options, folder, lambda path: os.path.normpath(folder / Path(path).expanduser()))
+
+
+def _moved(options: Mapping[str, Any], folder: Path, move: Callable[[str], str]) -> dict[str, Any]:
+    def moved(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [moved(name, item) for item in value]
+        if not isinstance(value, str):
+            return value
+        if name in _CLASSES:
+            specs = [spec.strip().partition(".py:") for spec in value.split(",")]
+            return ",".join(f"{move(file + '.py')}:{rest}" if is_file else file for file, is_file, rest in specs)
+        if name in ("model", "gpu"):
+            parts = [value] if (folder / value).exists() else [part.strip() for part in value.split(",")]
+            named = [part.lower() in (*presets(), *GPUS) or not (folder / part).exists() for part in parts]
+            return ",".join(part if is_name else move(part) for part, is_name in zip(parts, named, strict=True))
+        is_path = (name in _FILES and value != "-") or (name == "tokenizer" and (folder / value).exists())
+        return move(value) if is_path else value
+
+    return {name: moved(name, value) for name, value in options.items()}

@@ -1,0 +1,74 @@
+"""A comparison, stored so that it can be run again and checked."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kvsim.paths import relative_to
+from kvsim.results.study import Study
+from kvsim.version import VERSION
+from kvsim_traces.errors import InputError
+from kvsim_traces.files import check_version, check_writable, write_text
+from kvsim_traces.reading.json_records import read_object
+from kvsim_traces.reading.sources import open_source
+
+FORMAT_VERSION = 1
+_GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"
+
+
+class StoredTrace(msgspec.Struct):
+    paths: list[str]
+    """Empty for a generated workload."""
+    options: dict[str, Any]
+    fingerprint: str
+
+
+class Baseline(msgspec.Struct):
+    format_version: int
+    kvsim: str
+    trace: StoredTrace
+    settings: dict[str, Any]
+    """All of them, so that a later release's defaults cannot move a result."""
+    results: list[dict[str, Any]]
+
+
+def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
+    folder, origin = check_writable(path).parent, study.whole_trace.origin
+    if not origin.paths and origin.format != "generated":
+        raise InputError(f"{origin.name} cannot be read again for a baseline; save the trace to a file, and use that")
+    for result in study.results:
+        settings = result.scenario.settings
+        if result.outcome is None:
+            raise InputError(f"{path}: not written, as {result.metrics['error']}; mend that first")
+        for plugin in (settings.policy, settings.cpu_policy, settings.router):
+            if not plugin.by_name:
+                raise InputError(f"a baseline must be able to load {plugin} again; name it as FILE.py:CLASS")
+    options = relative_to(folder, {**origin.options, "trace": list(origin.paths)})
+    trace = StoredTrace(options.pop("trace"), options, study.whole_trace.fingerprint())
+    values = relative_to(
+        folder, {name: values if len(values) > 1 else values[0] for name, values in study.values.items()}
+    )
+    rows = {json.dumps(row): relative_to(folder, row) for row in study.rows()}  # a value listed twice is run once
+    baseline = Baseline(FORMAT_VERSION, VERSION, trace, values, list(rows.values()))
+    write_text(path, json.dumps(msgspec.to_builtins(baseline), indent=1) + "\n")
+
+
+def read_baseline(path: str | os.PathLike[str]) -> Baseline:
+    source = open_source(path)
+    record = read_object(source)
+    check_version(source.name, "baseline", record.get("format_version"), FORMAT_VERSION)
+    try:
+        baseline = msgspec.convert(record, Baseline)
+    except msgspec.ValidationError as error:
+        raise source.error(f"is no whole baseline ({error}); save it again with --save-baseline") from None
+    for number, row in enumerate(baseline.results, 1):
+        if not all(type(row.get(key)) is int and row[key] >= 0 for key in _GATED):
+            raise source.error(f"result {number} lacks one of {', '.join(_GATED)}; save it again with --save-baseline")
+    return baseline
+
+
+def folder_of(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().parent

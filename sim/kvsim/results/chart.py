@@ -1,0 +1,156 @@
+"""How plots look: the size, the colours, and the two shapes that all of them take."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from kvsim.results.escaping import terminal_text
+from kvsim_traces.errors import InputError
+from kvsim_traces.files import replacing
+
+FILE_TYPES = "png", "svg", "pdf"
+# Okabe and Ito's colours, then Paul Tol's: both sets were chosen for colour-blind readers. Markers differ as well.
+_COLOURS = (
+    "0072B2 E69F00 009E73 CC79A7 56B4E9 D55E00 332288 999933 882255 44AA99 "
+    "DDCC77 117733 AA4499 CC6677 661100 6699CC 997700 225555 EE99AA 888888"
+)
+_MARKERS = "osD^vP<X>p*h"
+_DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)), (0, (2, 3))]
+_SHADES = "#33415C", "#7D8FB3", "#C9D1E3", "#F0F0F0"  # for parts of a whole, which are no policies
+_WIDTH_IN = 5.0  # still legible when a phone scales it down
+_STYLE: Any = {
+    "font.size": 10,
+    "axes.titlesize": 11,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#E4E4E4",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "text.parse_math": False,  # a policy's name stays text
+    "svg.hashsalt": "kvsim",
+}
+
+
+class Chart(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it without pyplot, and so without pyplot's global state."""
+        return rendered(self, "png", dpi=110)
+
+
+@dataclass(frozen=True)
+class Look:
+    label: str
+    colour: str = "#555555"
+    marker: str = ""
+    dashes: Any = ":"
+
+
+def look_of(label: str, policy_number: int, variant_number: int = 0) -> Look:
+    colours = _COLOURS.split()
+    marker = _MARKERS[(policy_number + variant_number) % len(_MARKERS)]
+    return Look(label, "#" + colours[policy_number % len(colours)], marker, _DASHES[variant_number % len(_DASHES)])
+
+
+def lines(
+    title: str,
+    x_label: str,
+    y_label: str,
+    series: Sequence[tuple[Look, Any, Any]],
+    log_x: Callable[[float], str] | None = None,
+) -> Chart:
+    """`log_x` words the ticks of a logarithmic axis."""
+    labels = [_short(look.label) for look, _, _ in series]
+    columns = max(min(48 // (max(map(len, labels), default=0) + 6), 4), 1)
+    with _axes(title, 3.3 + 0.2 * -(-len(series) // columns)) as (figure, axes):
+        handles = []
+        for number, (look, xs, ys) in enumerate(series):
+            every = 1 if len(xs) <= 16 else (number * len(xs) // 6 // len(series), len(xs) // 6)
+            style = {"color": look.colour, "linestyle": look.dashes, "marker": look.marker, "markevery": every}
+            handles += axes.plot(xs, ys, linewidth=1.4, markersize=4, **style)
+        if log_x:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: log_x(x)))
+            axes.minorticks_off()
+        axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, None))
+        axes.grid()
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
+    return figure
+
+
+def bars(title: str, x_label: str, looks: Sequence[Look], values: Sequence[float], texts: Sequence[str]) -> Chart:
+    with _rows(title, x_label, looks, 0) as (figure, axes):
+        drawn = axes.barh(range(len(looks)), values, 0.7, color=[look.colour for look in looks])
+        axes.bar_label(drawn, texts, padding=3, fontsize=9)
+        axes.set_xlim(0, 1.38 * max(values) or 1)
+    return figure
+
+
+def stacked_bars(title: str, x_label: str, looks: Sequence[Look], parts: dict[str, Sequence[float]]) -> Chart:
+    with _rows(title, x_label, looks, 0.4) as (figure, axes):
+        left = np.zeros(len(looks))
+        for (name, values), shade in zip(parts.items(), _SHADES, strict=False):
+            drawn = axes.barh(range(len(looks)), values, 0.7, left, color=shade, label=name, edgecolor="#666", lw=0.4)
+            widest = np.sum(list(parts.values()), 0).max()
+            texts = [f"{value:.0f}" if value > 0.07 * widest else "" for value in values]
+            axes.bar_label(
+                drawn, texts, label_type="center", fontsize=8, color="white" if shade == _SHADES[0] else "black"
+            )
+            left += values
+        figure.legend(loc="outside lower center", ncols=len(parts), columnspacing=1, handlelength=1.2)
+    return figure
+
+
+def rendered(figure: Figure, file_type: str, dpi: int = 200) -> bytes:
+    data = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_type)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(data, format=file_type, dpi=dpi, metadata=undated)
+    return data.getvalue()
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    file_type = Path(path).suffix.lower().removeprefix(".")
+    if file_type not in FILE_TYPES:
+        raise InputError(f"{path}: the name must say the format; end it in .png, .svg or .pdf")
+    with replacing(path) as file:
+        file.write(rendered(figure, file_type))
+
+
+@contextlib.contextmanager
+def _axes(title: str, height_in: float) -> Iterator[tuple[Chart, Axes]]:
+    with matplotlib.rc_context(_STYLE):
+        figure = Chart(figsize=(_WIDTH_IN, height_in), layout="constrained")
+        figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+        yield figure, figure.add_subplot(axisbelow=True)
+
+
+@contextlib.contextmanager
+def _rows(title: str, x_label: str, looks: Sequence[Look], legend_in: float) -> Iterator[tuple[Chart, Axes]]:
+    labels = [_short(look.label, 60) for look in looks]
+    labels = [label.replace(", ", ",\n", 1) if len(label) > 24 else label for label in labels]
+    row_in = 0.38 if any("\n" in label for label in labels) else 0.26
+    with _axes(title, 1.1 + legend_in + row_in * len(looks)) as (figure, axes):
+        axes.set_yticks(
+            range(len(looks)), ["\n".join(_short(part, 30) for part in text.split("\n")) for text in labels], fontsize=9
+        )
+        axes.set(xlabel=x_label, ylim=(len(looks) - 0.5, -0.5))
+        axes.grid(axis="x")
+        yield figure, axes
+
+
+def _short(label: str, width: int = 56) -> str:
+    """A long name loses its middle, as a file's class and options come last."""
+    label = terminal_text(label)
+    return label if len(label) <= width else f"{label[: width // 4]}…{label[width // 4 + 1 - width :]}"

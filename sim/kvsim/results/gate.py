@@ -1,0 +1,116 @@
+"""A baseline beside a fresh run: what moved, as text, Markdown, JSON or JUnit XML."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from kvsim.results import tables
+from kvsim.results.escaping import markdown_text, terminal_text
+from kvsim.results.tables import Document
+from kvsim.settings import SETTINGS
+
+_RATES = {"hit rate": ("hit_tokens", "prompt_tokens"), "FLOPs saved": ("flops_saved", "flops_total")}
+
+
+@dataclass(frozen=True)
+class _Row:
+    before: Document
+    after: Document
+    max_drop: Fraction
+
+    @property
+    def name(self) -> str:
+        return ", ".join(str(v) if k == "policy" else f"{k} {v}" for k, v in self.before.items() if k in SETTINGS)
+
+    def percents(self, rate: str) -> tuple[Fraction, ...]:
+        """Exact, so that no tolerance is needed where nothing has changed."""
+        part, whole = _RATES[rate]
+        return tuple(Fraction(100 * row.get(part, 0), row.get(whole) or 1) for row in (self.before, self.after))
+
+    def change(self, rate: str) -> Fraction:
+        before, after = self.percents(rate)
+        return after - before
+
+    @property
+    def fault(self) -> str:
+        falls = [
+            f"{rate} fell {float(-self.change(rate)):.3g} points"
+            for rate in _RATES
+            if -self.change(rate) > self.max_drop
+        ]
+        return str(self.after.get("error") or " and ".join(falls))
+
+    @property
+    def status(self) -> str:
+        return "FAILED" if self.fault else "moved" if any(map(self.change, _RATES)) else "same"
+
+
+class Check:
+    """What `check` returns. It is true if the check passed."""
+
+    def __init__(self, name: str, before: list[Document], after: Document, max_drop: float) -> None:
+        self._name = name
+        self._after = after
+        self._max_drop = max_drop
+        self._rows = [_Row(*pair, Fraction(str(max_drop))) for pair in zip(before, after["results"], strict=True)]
+
+    @property
+    def passed(self) -> bool:
+        return not any(row.fault for row in self._rows)
+
+    def assert_passed(self) -> None:
+        """For pytest: fails with the table of what moved."""
+        __tracebackhide__ = True
+        if not self.passed:
+            raise AssertionError(repr(self))
+
+    def to_dict(self) -> Document:
+        results = [
+            row.after
+            | {"status": row.status.lower()}
+            | {"hit_rate_change_points": float(row.change("hit rate"))}
+            | {"flops_saved_change_points": float(row.change("FLOPs saved"))}
+            for row in self._rows
+        ]
+        return self._after | {"results": results, "passed": self.passed, "max_drop": self._max_drop}
+
+    def to_markdown(self) -> str:
+        verdict, *faults = map(markdown_text, self._verdict())
+        remarks = [f"- {line}" for line in [*faults, *map(markdown_text, tables.conventions(self._after))]]
+        return "\n".join([f"**{verdict}**", "", tables.markdown_table(self._cells()), "", *remarks])
+
+    def to_junit(self) -> str:
+        from xml.etree import ElementTree
+
+        failures = str(sum(bool(row.fault) for row in self._rows))
+        name = terminal_text(self._name)
+        suites = ElementTree.Element("testsuites")
+        suite = ElementTree.SubElement(suites, "testsuite", name=name, tests=str(len(self._rows)), failures=failures)
+        for row in self._rows:
+            case = ElementTree.SubElement(suite, "testcase", classname="kvsim", name=terminal_text(row.name))
+            if row.fault:
+                ElementTree.SubElement(case, "failure", message=terminal_text(row.fault))
+        ElementTree.indent(suites)
+        return ElementTree.tostring(suites, "unicode") + "\n"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        lines = [*map(terminal_text, tables.conventions(self._after)), "", tables.aligned(self._cells()), ""]
+        return "\n".join([*lines, *map(terminal_text, self._verdict())])
+
+    def _verdict(self) -> list[str]:
+        faults = [f"{row.name}: {row.fault}" for row in self._rows if row.fault]
+        moved = sum(row.status != "same" for row in self._rows)
+        counts = f"{len(faults)} of {len(self._rows)} rows" if faults else f"{moved} of {len(self._rows)} rows moved"
+        rule = f"{self._name}, falls up to {self._max_drop:g} points allowed"
+        return [f"{'Failed' if faults else 'Passed'}: {counts} ({rule}).", *faults]
+
+    def _cells(self) -> list[list[str]]:
+        cells = [["run", *(title for rate in _RATES for title in (f"{rate}, was", "is", "points")), "status"]]
+        for row in self._rows:
+            cells.append([row.name])
+            for rate in _RATES:
+                cells[-1] += [*(f"{float(x):.2f}%" for x in row.percents(rate)), f"{float(row.change(rate)):+.2f}"]
+            cells[-1].append(row.status)
+        return cells

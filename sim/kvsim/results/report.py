@@ -1,0 +1,131 @@
+"""The HTML report: one file, with its plots inside, that starts with the answer."""
+
+import base64
+import importlib.metadata
+import os
+import platform
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from kvsim.results import chart, findings, tables, trace_summary
+from kvsim.results.break_even import verdict
+from kvsim.results.kernel_timings import kernel_timings
+from kvsim.results.plots import Plots
+from kvsim.results.study import Study, distinct
+from kvsim.scenario import Scenario
+from kvsim.settings import SETTINGS
+from kvsim.sizing import capacity_range
+from kvsim.sweep import Sweep
+from kvsim.version import VERSION, build_kind
+from kvsim_traces.files import check_writable, write_text
+
+_CURVE_POINTS = 7
+_EXPLAINED = {
+    "misses": "Evicted: an unlimited cache would have hit. In a fleet that includes blocks on another replica. Partial "
+    "block: seen before, but only whole blocks hit, and a prompt's last token is always computed.",
+    "pool": "Idle cached blocks count as free, as in vLLM's own gauge.",
+}
+
+
+def write_report(study: Study, path: str | os.PathLike[str]) -> None:
+    check_writable(path)
+    sweep = Sweep(study.whole_trace, study.running)
+    found, document, first = findings.Findings(study, sweep), study.document(), study.results[0].scenario
+    plots = Plots(study, _curves(study, found, sweep))
+    summary = trace_summary.summarise(study.trace, first.settings.block_size, first.settings.model)
+    gpus = distinct(result.scenario.settings.gpu for result in study.results)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    page = environment.get_template("report.html").render(
+        title=study.trace.origin.name,
+        answer=found.answer() + tables.sizing_lines(document),
+        warnings=[note for note in document["notes"] if note.startswith(("Warning:", "Error:"))],
+        table=_table(study, found, document["results"]),
+        conventions=tables.conventions(document),
+        windows=findings.WINDOWS,
+        matters_points=findings.MATTERS_POINTS,
+        scope=plots.scope,
+        plots=[
+            (figure.get_suptitle(), base64.b64encode(chart.rendered(figure, "svg")).decode(), _EXPLAINED.get(kind))
+            for kind, figure in plots.all().items()
+        ],
+        break_even=_break_even(study),
+        trace_facts=trace_summary.facts(summary),
+        trace_spreads=trace_summary.spreads(summary),
+        timing=document["config"]["timing"],
+        kernels=[(kernel_timings(gpu.profile), gpu.profile.caveat) for gpu in gpus if gpu.profile],
+        notes=[note for note in document["notes"] if not note.startswith(("Warning:", "Error:"))],
+        command=_command(study),
+        fingerprint=study.whole_trace.fingerprint(),
+        versions=_versions(),
+    )
+    write_text(path, page)
+
+
+def _curves(study: Study, found: findings.Findings, sweep: Sweep) -> Study:
+    """The study itself if it has enough capacities; else its policies in one cache, over the trace's whole range."""
+    if len(study.values["capacity"]) > 3 or not found.groups:
+        return study
+    group = [result for result in findings.most_telling(found.groups) if result in study.results]
+    serving_only = {"token_eviction": None, "preemption": "recompute", "cpu_capacity": None, "disk_capacity": None}
+    plain = [result.scenario.settings.changed(mode="sequential", replicas=1, **serving_only) for result in group]
+    capacities = capacity_range(sweep, plain[0], _CURVE_POINTS)
+    scenarios = [Scenario(settings.changed(capacity=capacity)) for capacity in capacities for settings in plain]
+    return Study(sweep, sweep.run(scenarios, "Drawing capacity curves"))
+
+
+def _table(study: Study, found: findings.Findings, rows: list[tables.Document]) -> dict[str, Any]:
+    """Each cell is its text and the value that it sorts by."""
+    columns = tables.columns_of(rows)
+    titles = [column.title for column in columns]
+    body = [[(column.cell(row), column.value(row)) for column in columns] for row in rows]
+    if "hit rate" in titles:
+        place = titles.index("hit rate") + 1
+        titles.insert(place, "points against LRU")
+        for cells, result in zip(body, study.results, strict=True):
+            gap = found.against_lru(result)
+            cells.insert(place, (str(gap), gap.points) if gap else ("-", 0 if result.outcome else None))
+    return {"titles": titles, "rows": body}
+
+
+def _break_even(study: Study) -> list[str]:
+    sources = {"cpu_break_even_tokens": "host memory", "disk_break_even_tokens": "disk"}
+    return distinct(
+        f"{result.scenario.settings.model} on {result.scenario.settings.gpu}: {verdict(source, result.metrics[key])}"
+        for result in study.results
+        for key, source in sources.items()
+        if key in result.metrics
+    )
+
+
+def _command(study: Study) -> str:
+    origin = study.whole_trace.origin
+    generated = origin.format == "generated"
+    made_up = {key: value for key, value in origin.options.items() if generated}
+    paths = [os.path.relpath(path) for path in origin.paths] or ["trace.parquet" if generated else "TRACE"]
+    settings = {name: values for name, values in study.values.items() if values != [SETTINGS[name].default]}
+    reading = {} if generated else {name: [value] for name, value in origin.options.items() if value or name != "seed"}
+    target = {"target": [study.sizing["target"]]} if study.sizing and study.sizing["target"] else {}
+    words = ["kvsim", "curve" if study.sizing else "compare", *paths, *_flags(reading | settings | target)]
+    generate = ["kvsim", "generate", *_flags({key: [value] for key, value in made_up.items()}), "--out", *paths]
+    return "\n".join([shlex.join(generate)] * generated + [shlex.join([*words, "--report", "report.html"])])
+
+
+def _flags(options: dict[str, list[Any]]) -> list[str]:
+    words = []
+    for name, values in options.items():
+        flag = name.replace("_", "-")
+        if len(values) == 1 and isinstance(values[0], bool):
+            words.append(f"--{flag}" if values[0] else f"--no-{flag}")
+        else:
+            items = [f"{k}={v}" for k, v in values[0].items()] if isinstance(values[0], dict) else values
+            words += [f"--{flag}", ",".join("none" if item is None else str(item) for item in items)]
+    return words
+
+
+def _versions() -> str:
+    libraries = [f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "simpy", "matplotlib")]
+    return ", ".join([f"kvsim {VERSION} ({build_kind()})", f"Python {platform.python_version()}", *libraries])

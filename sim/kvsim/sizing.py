@@ -1,0 +1,65 @@
+"""Which capacities are worth trying on a trace, and the least that reaches a goal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kvsim.results.metrics import Result
+from kvsim.scenario import Scenario
+from kvsim.settings import Settings
+from kvsim.sweep import Sweep
+
+_PRECISION = 0.01
+_STATES_ALLOWANCE = 4  # a hybrid's states take room that the blocks do not show
+
+
+def capacity_range(sweep: Sweep, settings: Settings, points: int) -> list[str]:
+    """From the longest request up to where LRU reaches the ceiling, in even ratios."""
+    stack = sweep.runner.workload(settings).lru_stack
+    most = (stack.ample_blocks + stack.longest_blocks) * (_STATES_ALLOWANCE if settings.model.mamba_layers else 1)
+    least = min(max(stack.longest_blocks, most // 4096), max(most // 16, 1))
+    tokens = np.unique(np.geomspace(least, most, points).round().astype(np.int64)) * settings.block_size
+    return [f"{count}tokens" for count in tokens]
+
+
+@dataclass
+class Search:
+    """For the least capacity at which some settings hit this many tokens."""
+
+    settings: Settings
+    hit_tokens: float
+    short_blocks: int = 0
+    """A capacity that is known to fall short."""
+    enough: Result | None = None
+
+    def learn(self, result: Result) -> None:
+        """Takes results in rising order of capacity, or from `next_blocks`."""
+        blocks = result.scenario.capacity_blocks
+        if self.enough is None or blocks < self.enough.scenario.capacity_blocks:
+            if result.metrics.get("hit_tokens", -1) >= self.hit_tokens:
+                self.enough = result
+            else:
+                self.short_blocks = blocks
+
+    def next_blocks(self, most_blocks: int) -> int | None:
+        if self.enough is None:
+            return min(max(4 * self.short_blocks, 1), most_blocks) if self.short_blocks < most_blocks else None
+        gap = self.enough.scenario.capacity_blocks - self.short_blocks
+        return self.short_blocks + gap // 2 if gap > max(_PRECISION * self.short_blocks, 1) else None
+
+
+def search(sweep: Sweep, searches: list[Search]) -> None:
+    """Bisects all side by side. A search ends without `enough` if even a cache that never evicts falls short."""
+    while True:
+        wanted = [(one, blocks) for one in searches if (blocks := one.next_blocks(_never_full(sweep, one.settings)))]
+        if not wanted:
+            return
+        scenarios = [Scenario(one.settings.changed(capacity=f"{blocks}blocks")) for one, blocks in wanted]
+        for (one, _), result in zip(wanted, sweep.run(scenarios, "Sizing"), strict=True):
+            one.learn(result)
+
+
+def _never_full(sweep: Sweep, settings: Settings) -> int:
+    trace = sweep.runner.trace
+    blocks = int((trace.prompt_tokens + trace.output_tokens).sum()) // settings.block_size + len(trace)
+    return blocks * (1024 if settings.model.mamba_layers else 1)

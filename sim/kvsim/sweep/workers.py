@@ -1,0 +1,166 @@
+"""Runs scenarios in other processes. The trace goes to each worker once; a scenario goes by value, classes and all."""
+
+import contextlib
+import functools
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from kvsim.results.metrics import Result, failure
+from kvsim.scenario import Scenario
+from kvsim.sweep.runner import Runner
+from kvsim_traces.errors import InputError, require
+from kvsim_traces.trace import Trace
+
+Finishing: TypeAlias = Generator[tuple[int, Result], None, None]
+"""Results as they come, each with its index."""
+
+_FORKS = sys.platform == "linux"
+# Without fork, a worker imports the main module again, so a user's script must ask for jobs, and guard itself.
+_IN_SCRIPT = Path(getattr(sys.modules["__main__"], "__file__", "kvsim")).stem not in ("kvsim", "__main__")
+PAYS_FROM_S = 0.15 if _FORKS else float("inf") if _IN_SCRIPT else 3.0
+
+
+def on_cores(trace: Trace, todo: dict[int, Scenario], jobs: int) -> Finishing:
+    """When a worker dies the rest is run again, the first of it alone, which singles out a run that kills workers."""
+    from concurrent.futures import BrokenExecutor
+
+    left, suspect = dict(todo), False
+    while left:
+        batch = dict([next(iter(left.items()))]) if suspect else dict(left)
+        try:
+            with _processes(min(jobs, len(batch))) as pool:
+                for index, result in _on_executor(trace, batch, pool):
+                    del left[index]
+                    yield index, result
+            suspect = False
+        except BrokenExecutor:
+            if suspect:
+                ((index, scenario),) = batch.items()
+                del left[index]
+                yield index, _killed(scenario)
+            suspect = not suspect
+
+
+def on_cluster(trace: Trace, todo: dict[int, Scenario], cluster: Any) -> Finishing:
+    """`cluster` is a Dask scheduler's address, a Dask client, or any `concurrent.futures` executor."""
+    if isinstance(cluster, str):
+        require("distributed", "dask", "--dask")
+        import distributed
+
+        try:
+            client = distributed.Client(cluster, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"--dask {cluster}: cannot connect ({error}); check the scheduler's address") from None
+        with client:
+            yield from _on_dask(trace, todo, client)
+    elif hasattr(cluster, "submit"):
+        yield from (_on_dask if hasattr(cluster, "scheduler_info") else _on_executor)(trace, todo, cluster)
+    else:
+        raise InputError(f"{cluster!r} is no executor; pass one from concurrent.futures, or a Dask client")
+
+
+def _on_dask(trace: Trace, todo: dict[int, Scenario], client: Any) -> Finishing:
+    import distributed
+
+    # As a task's result the trace is copied once to each worker, and made again if all that hold it die.
+    runner = client.submit(pickle.loads, pickle.dumps(Runner(trace)), pure=False)
+    futures = {client.submit(_run, runner, _packed(scenario), pure=False): index for index, scenario in todo.items()}
+    try:
+        for future in distributed.as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
+            scenario = todo[futures[future]]
+            try:
+                yield futures[future], Result(scenario, *future.result())
+            except distributed.KilledWorker:
+                yield futures[future], _killed(scenario)
+    except distributed.client.CancelledError:  # type: ignore[attr-defined]
+        raise InputError("the Dask cluster went away; run the same command again to resume") from None
+    finally:
+        client.cancel(list(futures))
+
+
+def _on_executor(trace: Trace, todo: dict[int, Scenario], executor: Any) -> Finishing:
+    """An executor cannot address its workers, so they read the trace from a file. One that cannot see it is sent it."""
+    import tempfile
+    from concurrent.futures import FIRST_COMPLETED, wait
+
+    with tempfile.TemporaryDirectory(prefix="kvsim-") as folder:
+        path = Path(folder, "trace")
+        path.write_bytes(pickle.dumps(Runner(trace)))
+        futures = {executor.submit(_run_from, path, _packed(scenario)): index for index, scenario in todo.items()}
+        try:
+            while futures:
+                for future in wait(futures, return_when=FIRST_COMPLETED).done:
+                    index, parts = futures.pop(future), future.result()
+                    if parts is None:
+                        futures[executor.submit(_run, Runner(trace), _packed(todo[index]))] = index
+                    else:
+                        yield index, Result(todo[index], *parts)
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def _packed(scenario: Scenario) -> bytes:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(scenario.settings))
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"{scenario.settings.policy} cannot be sent to a worker ({error}); pass --jobs 1") from None
+
+
+def _run(runner: Runner, packed: bytes) -> tuple[Any, ...]:
+    result = runner.run(Scenario(pickle.loads(packed)))
+    return result.metrics, result.outcome, result.notes
+
+
+def _run_from(path: Path, packed: bytes) -> tuple[Any, ...] | None:
+    return _run(_runner_at(path), packed) if path.exists() else None
+
+
+@functools.lru_cache(1)
+def _runner_at(path: Path) -> Runner:
+    runner: Runner = pickle.loads(path.read_bytes())
+    return runner
+
+
+def _killed(scenario: Scenario) -> Result:
+    return failure(
+        scenario, f"{scenario.settings.policy} failed: its worker died again and again, perhaps out of memory"
+    )
+
+
+@contextlib.contextmanager
+def _processes(count: int) -> Generator[Any, None, None]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    context = multiprocessing.get_context("fork" if _FORKS else "spawn")
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, context, _follow_parent) as pool:
+        try:
+            yield pool
+        except BaseException:  # above all Ctrl-C, which must not wait for the runs under way
+            for process in set(multiprocessing.active_children()) - others:
+                process.kill()
+            raise
+
+
+def _follow_parent() -> None:
+    """A worker leaves Ctrl-C to its parent, and never outlives it."""
+    import multiprocessing
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
