@@ -35,8 +35,9 @@ def ratio(name: str, above: Work, below: Work, target: str, rounds: int = 7) -> 
     """The time of `above` over that of `below`. They take turns, so that a busy spell slows both."""
     above(), below()
     pairs = [(seconds(above), seconds(below)) for _ in range(rounds)]
-    medians = (f"{statistics.median(side) * 1000:,.4g} ms" for side in zip(*pairs, strict=True))
-    return Figure(name, [a / b for a, b in pairs], target, " / ".join(medians).replace("e+04", "e4"))
+    medians = (statistics.median(side) for side in zip(*pairs, strict=True))
+    detail = " / ".join(f"{s * 1000:.3g} ms" if s < 1 else f"{s:.3g} s" for s in medians)
+    return Figure(name, [a / b for a, b in pairs], target, detail)
 
 
 def seconds(work: Work) -> float:

@@ -2,12 +2,15 @@
 
 import functools
 import gzip
+import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import kvsim
 from kvsim.scenario import Scenario
@@ -35,6 +38,56 @@ def write(name: str, rows: Iterable[dict[str, Any]]) -> Path:
 @functools.cache
 def conversation() -> Path:
     return write("conversation.jsonl", conversation_rows())
+
+
+@functools.cache
+def copies(count: int, requests: int | None = None) -> Path:
+    """Copies of the trace one after another, each with ids of its own."""
+    rows = conversation_rows()
+    span_ms, ids = rows[-1]["timestamp"] + 3000, max(max(row["hash_ids"]) for row in rows) + 1
+    moved = (
+        row | {"timestamp": row["timestamp"] + copy * span_ms, "hash_ids": [id + copy * ids for id in row["hash_ids"]]}
+        for copy in range(count)
+        for row in rows
+    )
+    return write(f"copies-{count}-{requests}.jsonl", itertools.islice(moved, requests))
+
+
+def fine_ids(row: dict[str, Any], size: int) -> list[int]:
+    """The row's ids, if each stood for `size` tokens and not 512."""
+    parts = 512 // size
+    return [id * parts + part for id in row["hash_ids"] for part in range(parts)][: -(-row["input_length"] // size)]
+
+
+def fine_grained() -> Path:
+    return write("fine.jsonl", (row | {"hash_ids": fine_ids(row, 16)} for row in conversation_rows()[:3000]))
+
+
+def flat_blocks(size: int) -> Path:
+    """Each full block as one access, in libCacheSim's fastest format, oracleGeneral."""
+    ids = np.concatenate(
+        [np.array(fine_ids(row, size)[: row["input_length"] // size], "u8") for row in conversation_rows()]
+    )
+    accesses = np.zeros(len(ids), [("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
+    accesses["id"], accesses["size"] = ids + 1, 1
+    accesses.tofile(SCRATCH / f"flat-{size}.bin")
+    return SCRATCH / f"flat-{size}.bin"
+
+
+def _row(at_ms: int, ids: list[int], output_tokens: int = 100) -> dict[str, Any]:
+    return {"timestamp": at_ms, "input_length": 512 * len(ids) - 7, "output_length": output_tokens, "hash_ids": ids}
+
+
+# Awkward shapes by their size, and the size to try. Half of that size is the yardstick.
+SHAPES: dict[str, tuple[Callable[[int], Iterable[dict[str, Any]]], int]] = {
+    "one conversation of 3,000 turns": (lambda n: (_row(1000 * i, [*range(i + 1), -i - 1]) for i in range(n)), 3000),
+    "one document left at 1,000 points": (
+        lambda n: (_row(1000 * i, [*range(n if i == 0 else i * 617 % n), -i - 1]) for i in range(n)),
+        1000,
+    ),
+    "100,000 requests at one time": (lambda n: (_row(0, [i % 50, 50 + i]) for i in range(n)), 100_000),
+    "a million-token prompt": (lambda n: (_row(i, [*range(n), -i - 1], 2000) for i in range(20)), 1953),
+}
 
 
 def replay(trace: Path | kvsim.Trace, **settings: object) -> functools.partial[Outcome]:

@@ -1,40 +1,150 @@
-"""Runs the benchmarks, or those named, and prints a Markdown table. See docs/performance.md."""
+"""Runs the benchmarks, or the groups named, and prints a Markdown table. See docs/performance.md."""
 
+import dataclasses
+import functools
+import os
 import sys
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 import inputs
+import kvsim
 from harness import Figure, Process, ratio
 from kvsim.version import build_kind
+from kvsim_policies import POLICIES
 
 SIZES_GIB = [2**power for power in range(15)]
+FLEET = {"model": "llama-3.1-70b", "tp": 4, "replicas": 8}
+SOURCES = os.pathsep.join(str(Path(__file__).parent.parent / root) for root in ("sim", "policies", "traces"))
+
+
+def _flags(**settings: object) -> list[str]:
+    return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def _with_memory(figure: Figure, *processes: Process) -> Figure:
+    peaks = " / ".join(f"{process.peak_mib():,.0f}" for process in processes)
+    return dataclasses.replace(figure, detail=f"{figure.detail}; {peaks} MiB")
 
 
 def _sweep(name: str, trace: Path, block_size: int, target: str, rounds: int) -> Figure:
-    shared = ("--model", "llama-3.1-8b", "--block-size", block_size, "--format", "json")
+    shared = _flags(model="llama-3.1-8b", block_size=block_size, format="json")
     peer = Process("kvcache-simulator", "sweep", "--trace", trace, "--no-progress", *shared)
     capacities = ",".join(f"{size}GiB" for size in SIZES_GIB)
-    settings = ("--mode", "sequential", "--policy", "fifo,lru,belady", "--capacity", capacities, "--warmup", 0.5)
+    settings = _flags(mode="sequential", policy="fifo,lru,belady", capacity=capacities, warmup=0.5)
     ours = Process("kvsim", "compare", trace, "--trace-block-size", block_size, *settings, *shared)
-    figure = ratio(f"kvcache-simulator / kvsim: {name}", peer, ours, target, rounds)
-    return Figure(
-        figure.name, figure.ratios, target, f"{figure.detail}; {peer.peak_mib():.0f} / {ours.peak_mib():.0f} MiB"
-    )
+    return _with_memory(ratio(f"kvcache-simulator / kvsim: {name}", peer, ours, target, rounds), peer, ours)
 
 
-def sweeps() -> Iterator[Figure]:
-    yield _sweep("conversation", inputs.conversation(), 512, ">= 1", 5)
+def sweep() -> Iterator[Figure]:
+    yield _sweep("conversation", inputs.conversation(), 512, ">= 2", 9)
 
 
-def core() -> Iterator[Figure]:
+def large_sweeps() -> Iterator[Figure]:
+    yield _sweep("ten copies", inputs.copies(10), 512, ">= 4", 3)
+    yield _sweep("3,000 requests, an id for 16 tokens", inputs.fine_grained(), 16, ">= 15", 3)
+
+
+def replays() -> Iterator[Figure]:
+    import libcachesim
+
+    def flat(path: Path, size: int) -> object:
+        reader = libcachesim.TraceReader(str(path), libcachesim.TraceType.ORACLE_GENERAL_TRACE)
+        return libcachesim.LRU(5_120_000 // size, hashpower=16 if size == 512 else 20).process_trace(reader)
+
+    for size, target in ((512, ">= 2"), (16, ">= 40")):
+        peer = functools.partial(flat, inputs.flat_blocks(size), size)
+        yield ratio(f"libCacheSim / kvsim: LRU, {size}-token blocks", peer, inputs.sequential(block_size=size), target)
     fine = inputs.sequential(block_size=16)
     yield ratio("16-token / 512-token blocks", fine, inputs.sequential(), "<= 1.5")
     serving = inputs.replay(inputs.conversation(), step_ms=20, max_num_seqs=64, capacity="131072blocks")
     yield ratio("Serving with a fixed step / sequential", serving, fine, "<= 10")
 
 
-GROUPS = {group.__name__: group for group in (sweeps, core)}
+def policies() -> Iterator[Figure]:
+    lru = inputs.sequential()
+    for name in [*(name for name in POLICIES if name not in ("lru", "marconi")), "flop-efficiency:leaves=true"]:
+        yield ratio(f"`{name}` / LRU", inputs.sequential(name), lru, "<= 100" if name == "learned" else "<= 30", 5)
+
+
+def fleet() -> Iterator[Figure]:
+    variants = {
+        "GPU only": {},
+        "512 GiB of host memory each": {"cpu_capacity": "512GiB"},
+        "4 TiB shared": {"cpu_capacity": "4TiB", "cpu_shared": True},
+        "cache-aware routing": {"router": "cache-aware"},
+    }
+    lru = inputs.sequential(block_size=16)
+    for name, settings in variants.items():
+        yield ratio(
+            f"8 replicas, {name} / sequential", inputs.replay(inputs.conversation(), **FLEET, **settings), lru, "<= 40"
+        )
+
+
+def stepping() -> Iterator[Figure]:
+    command = "kvsim", "compare", inputs.conversation(), *_flags(policy="lru", **FLEET)
+    plain = Process(*command, "--no-decode-jump", env={"PYTHONPATH": SOURCES})
+    yield ratio("8 replicas: stepping, interpreted / as installed", plain, Process(*command), ">= 20", 3)
+
+
+def scale() -> Iterator[Figure]:
+    flags = _flags(policy="lru", **FLEET)
+    large, small = (Process("kvsim", "compare", inputs.copies(84, count), *flags) for count in (10**6, 10**5))
+    yield _with_memory(ratio("Serving 1,000,000 / 100,000 requests", large, small, "<= 12", 3), large, small)
+
+
+def reading() -> Iterator[Figure]:
+    def peak_bytes(path: Path) -> int:
+        tracemalloc.start()
+        kvsim.load_trace(path)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    one, ten, parquet = inputs.conversation(), inputs.copies(10), inputs.SCRATCH / "conversation.parquet"
+    kvsim.load_trace(one).save(parquet)
+    load_one, load_ten, load_parquet = (functools.partial(kvsim.load_trace, path) for path in (one, ten, parquet))
+    decode = msgspec.json.Decoder().decode
+    yield ratio(
+        "JSON lines / msgspec parsing them",
+        load_one,
+        lambda: list(map(decode, one.read_bytes().splitlines())),
+        "<= 3",
+        15,
+    )
+    yield ratio("JSON lines / Parquet", load_one, load_parquet, ">= 10", 15)
+    yield ratio("Ten times the trace: time", load_ten, load_one, "<= 12")
+    yield Figure("Ten times the trace: memory", [peak_bytes(ten) / peak_bytes(one)], "<= 12")
+
+
+def shapes() -> Iterator[Figure]:
+    """Twice the size may cost four times as much where the trace itself has four times the ids, and no more."""
+    for name, (rows, size) in inputs.SHAPES.items():
+        whole, half = (
+            inputs.replay(inputs.write("shape.jsonl", rows(n)), capacity="200GiB") for n in (size, size // 2)
+        )
+        yield ratio(f"Serving {name} / half of it", whole, half, "<= 5", 3)
+    many, few = (
+        inputs.replay(inputs.conversation(), replicas=n, speedup=n / 8, router="cache-aware") for n in (256, 128)
+    )
+    yield ratio("256 / 128 replicas, cache-aware", many, few, "<= 5", 3)
+
+
+def start_up() -> Iterator[Figure]:
+    yield ratio(
+        "`kvsim --help` / importing numpy",
+        Process("kvsim", "--help"),
+        Process("python", "-c", "import numpy"),
+        "<= 4",
+        15,
+    )
+
+
+_ALL = sweep, large_sweeps, replays, policies, fleet, stepping, scale, reading, shapes, start_up
+GROUPS = {group.__name__: group for group in _ALL}
 
 if __name__ == "__main__":
     if build_kind() != "compiled" or not inputs.DATA.is_dir() or not set(sys.argv[1:]) <= set(GROUPS):

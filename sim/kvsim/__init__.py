@@ -2,6 +2,8 @@
 
 from kvsim.api import break_even, check, compare, curve
 from kvsim.results.comparison import Comparison
+from kvsim.results.gate import Check
+from kvsim.serving.dispatch import Arrival, ReplicaView
 from kvsim.serving.routers import Router
 from kvsim.version import VERSION as __version__
 from kvsim_policies.contract import Evictor, Policy
@@ -12,11 +14,14 @@ from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate
 
 __all__ = [
+    "Arrival",
+    "Check",
     "Comparison",
     "Evictor",
     "InputError",
     "Policy",
     "Release",
+    "ReplicaView",
     "Router",
     "Run",
     "Trace",

@@ -23,21 +23,22 @@ class Assembly:
         self._scenario = scenario
         self._settings = scenario.settings
 
-    def started(self, policy: P, capacity_blocks: int) -> P:
+    def started(self, policy: P, capacity_blocks: int, replica: int | None = None) -> P:
         settings = self._settings
         policy.context = Context(capacity_blocks, settings.block_size, settings.seed, settings.model)
         if isinstance(policy, OfflinePolicy):
-            policy.future = Future(self._workload.uses, self._scenario.capacity_blocks)
+            share = (replica, settings.replicas) if replica is not None and self._scenario.routes_in_turn else (0, 1)
+            policy.future = Future(self._workload.uses, self._scenario.capacity_blocks, *share)
         policy.start()
         return policy
 
     def caches(self) -> list[tuple[BlockPool, Offload | None]]:
         """For each replica."""
         settings, scenario = self._settings, self._scenario
-        pools = [self._gpu_pool() for _ in range(settings.replicas)]
+        pools = [self._gpu_pool(replica) for replica in range(settings.replicas)]
         if not scenario.offloads:
             return [(pool, None) for pool in pools]
-        below = [self._lower_tiers() for _ in range(1 if settings.cpu_shared else len(pools))]
+        below = [self._lower_tiers(None)] if settings.cpu_shared else list(map(self._lower_tiers, range(len(pools))))
         caches: list[tuple[BlockPool, Offload | None]] = []
         for index, pool in enumerate(pools):
             cpu, disk = below[index % len(below)]
@@ -49,18 +50,18 @@ class Assembly:
         conversations = self._workload.trace.conversation.tolist()
         return Dispatcher(self._settings.router.new().route, views, self._workload.blocks, conversations)
 
-    def _gpu_pool(self) -> BlockPool:
+    def _gpu_pool(self, replica: int) -> BlockPool:
         settings, blocks = self._settings, self._scenario.capacity_blocks
         states = States(self._scenario.state_slots, settings.block_size) if settings.model.mamba_layers else None
-        return BlockPool(blocks, self.started(settings.policy.new(), blocks), states)
+        return BlockPool(blocks, self.started(settings.policy.new(), blocks, replica), states)
 
-    def _lower_tiers(self) -> tuple[Tier, Level]:
+    def _lower_tiers(self, replica: int | None) -> tuple[Tier, Level]:
         """One that was not asked for caches nothing, though host memory may still be swap space."""
         scenario = self._scenario
 
         def tier(blocks: int, otherwise: int = 0) -> Tier:
             policy = self._settings.cpu_policy.new() if blocks else NoCache()
-            return Tier(BlockPool(blocks or otherwise, self.started(policy, blocks)))
+            return Tier(BlockPool(blocks or otherwise, self.started(policy, blocks, replica)))
 
         disk = Level(tier(scenario.disk_blocks), scenario.disk_link(), scenario.disk_link())
         return tier(scenario.cpu_blocks, scenario.swap_blocks), disk

@@ -5,6 +5,7 @@ from kvsim.costs.break_even import Race
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
 from kvsim.engines import check_pairing
+from kvsim.serving.routers import RoundRobin
 from kvsim.serving.rules import Rules
 from kvsim.settings import Settings
 from kvsim.units import Capacity, format_bytes
@@ -43,8 +44,9 @@ class Scenario:
         self.writes_back = settings.cpu_write == "back" and bool(self.cpu_blocks or self.disk_blocks)
         if settings.cpu_shared and self.offloads and settings.replicas > 1 and settings.mode == "serving":
             self.notes.append("A shared tier is reached over each replica's PCIe link; no network is modelled.")
-        if settings.replicas > 1 and isinstance(settings.policy.prototype, OfflinePolicy):
-            self.notes.append(f"{settings.policy} does not foresee the router, so in a fleet it is no bound.")
+        self.routes_in_turn = settings.replicas == 1 or type(settings.router.prototype) is RoundRobin
+        if not self.routes_in_turn and isinstance(settings.policy.prototype, OfflinePolicy):
+            self.notes.append(f"{settings.policy} cannot foresee {settings.router}, so it may even lose to LRU there.")
         if self.cap():
             self.notes.append("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvsim.results.metrics import Result
+from kvsim.metrics import Result
 from kvsim.scenario import Scenario
 from kvsim.settings import Settings
 from kvsim.sweep import Sweep

@@ -1,8 +1,0 @@
-VERSION = "0.1.0"
-
-
-def build_kind() -> str:
-    """Whether the core runs as mypyc's binary or as plain Python. Results are the same."""
-    from kvsim.cache import pool
-
-    return "interpreted" if pool.__file__.endswith(".py") else "compiled"

@@ -40,7 +40,9 @@ class Uses:
 class Future:
     """One cache's view of the lookups still to come."""
 
-    def __init__(self, uses: Uses, capacity_blocks: int) -> None:
+    def __init__(self, uses: Uses, capacity_blocks: int, turn: int = 0, of_turns: int = 1) -> None:
+        self._turn = turn  # behind a round-robin router it sees every `of_turns`-th request
+        self._of_turns = of_turns
         self.admitted = -1  # the latest request that has made its lookup; the cache keeps this current
         self._never = uses.requests
         self._upcoming = uses.first.copy()
@@ -70,11 +72,11 @@ class Future:
         return use
 
     def _reaching(self, use: _Use | None, position: int) -> _Use | None:
-        """The first use from this one on that covers the position, by a request small enough to be served."""
+        """The first use from this one on that covers the position, by a request that this cache will serve."""
         while use is not None:
             if use.end <= position:
                 use = use.further
-            elif use.needs_blocks > self._capacity_blocks:
+            elif use.needs_blocks > self._capacity_blocks or use.request % self._of_turns != self._turn:
                 use = use.later
             else:
                 break

@@ -1,1 +1,1 @@
-"""From outcomes to what users read: metrics, tables and files."""
+"""From metrics to what users read: tables, plots, reports and baselines."""

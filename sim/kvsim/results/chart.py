@@ -13,7 +13,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from kvsim.results.escaping import terminal_text
 from kvsim_traces.errors import InputError
@@ -81,6 +81,8 @@ def lines(
         if log_x:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: log_x(x)))
+            least, most = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 200 * least else (1,)))
             axes.minorticks_off()
         axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, None))
         axes.grid()

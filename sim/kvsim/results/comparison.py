@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kvsim.metrics import NS_PER_MS, Metrics, Result
 from kvsim.results import tables
 from kvsim.results.baseline import save_baseline
-from kvsim.results.metrics import NS_PER_MS, Metrics, Result
 from kvsim.results.study import Study
 
 if TYPE_CHECKING:

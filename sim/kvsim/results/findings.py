@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvsim.results.metrics import Result, first_counted
+from kvsim.metrics import Result, first_counted
 from kvsim.results.study import Study
 from kvsim.results.tables import format_capacity
 from kvsim.scenario import Scenario
@@ -100,7 +100,7 @@ class Findings:
         self.groups = by_setup(study)
         lacking = [group for group in self.groups if lru_among(group) is None]
         for group, lru in zip(lacking, self._run_as("lru", [group[0] for group in lacking]), strict=True):
-            group.append(lru)
+            group += [lru] * (lru.outcome is not None)
 
     def against_lru(self, result: Result) -> Difference | None:
         group = next((group for group in self.groups if result in group), [])
@@ -113,16 +113,16 @@ class Findings:
             return ["Every run failed.", "The notes below say why."]
         group = most_telling(self.groups)
         best = best_online(group)
-        if best.metrics["ceiling_hit_rate"] == 0:
+        if best.metrics["ceiling_hit_rate"] == best.metrics["hit_rate"] == 0:
             return ["No policy can help: the trace shows no shared prefix.", *self._between_setups()]
-        on_policies = self._on_policies(best, group) + self._headroom(best, group)
         if len(self._study.values["policy"]) == 1 and (between := self._between_setups()):
-            return between + on_policies[1:]
-        return on_policies + self._between_setups()
+            return [*between, f"An unlimited cache would hit {best.metrics['ceiling_hit_rate']:.1%}."]
+        return self._on_policies(best, group) + self._headroom(best, group) + self._between_setups()
 
     def _on_policies(self, best: Result, group: list[Result]) -> list[str]:
         lru, gain, name = lru_among(group), self.against_lru(best), best.metrics["policy"]
-        assert lru is not None
+        if lru is None:
+            return [f"{name} hits the most, {best.metrics['hit_rate']:.1%}."]
         place = f"At {self._study.setup(best) or format_capacity(best.scenario.capacity_bytes)}"
         place += f", where policy matters most of {len(self.groups)} setups" * (len(self.groups) > 1)
         lru_rate = f"{lru.metrics['hit_rate']:.1%}"
@@ -157,11 +157,13 @@ class Findings:
     def _headroom(self, best: Result, group: list[Result]) -> list[str]:
         settings = best.scenario.settings
         ceiling = f"An unlimited cache would hit {best.metrics['ceiling_hit_rate']:.1%}."
-        if settings.engine != "vllm":
+        if settings.engine != "vllm" or not best.scenario.routes_in_turn:
             return [ceiling]
         bound = next(filter(is_offline, group), None) or self._run_as("belady", [best])[0]
+        if bound.outcome is None:
+            return [ceiling]
         points = 100 * (bound.metrics["hit_rate"] - best.metrics["hit_rate"])
-        strict = settings.mode == "sequential" and settings.replicas == 1 and not best.scenario.offloads
+        strict = settings.mode == "sequential" and not best.scenario.offloads
         return [
             f"The offline {'bound' if strict else 'reference'}, which knows the future, hits "
             f"{bound.metrics['hit_rate']:.1%}: {abs(points):.1f} points {'more' if points >= 0 else 'less'}. {ceiling}"
@@ -171,13 +173,18 @@ class Findings:
         if len(self.groups) == 1 or self._study.varied == ["capacity"]:
             return []
         online = [result for result in self._study.succeeded if not is_offline(result)] or self._study.succeeded
-        worst, *_, best = sorted(online * 2, key=lambda result: result.metrics["hit_rate"])
+        worst, best = (pick(online, key=lambda result: result.metrics["hit_rate"]) for pick in (min, max))
         if best.metrics["hit_rate"] - worst.metrics["hit_rate"] < MATTERS_POINTS / 100:
             return ["The setups differ too little in hit rate to matter."]
-        return [
+        lines = [
             f"The {word} hits, {r.metrics['hit_rate']:.1%}, come with {r.metrics['policy']}, {self._study.setup(r)}."
             for word, r in (("most", best), ("fewest", worst))
         ]
+        if best.metrics["prompt_tokens"] == worst.metrics["prompt_tokens"]:
+            lines.append(
+                f"Their difference in points, with its 95% interval: {difference(self._study.trace, best, worst)}."
+            )
+        return lines
 
     def _run_as(self, policy: str, results: list[Result]) -> list[Result]:
         return self._sweep.run([Scenario(result.scenario.settings.changed(policy=policy)) for result in results])

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kvsim.metrics import NS_PER_MS, Result, first_counted
 from kvsim.results import chart, findings
 from kvsim.results.chart import Chart, Look
-from kvsim.results.metrics import NS_PER_MS, Result, first_counted
 from kvsim.results.study import Study, distinct
 from kvsim.units import GIB, format_flops
 from kvsim_traces.errors import InputError, unknown

@@ -82,11 +82,10 @@ def _table(study: Study, found: findings.Findings, rows: list[tables.Document]) 
     columns = tables.columns_of(rows)
     titles = [column.title for column in columns]
     body = [[(column.cell(row), column.value(row)) for column in columns] for row in rows]
-    if "hit rate" in titles:
+    if any(gaps := list(map(found.against_lru, study.results))):
         place = titles.index("hit rate") + 1
         titles.insert(place, "points against LRU")
-        for cells, result in zip(body, study.results, strict=True):
-            gap = found.against_lru(result)
+        for cells, result, gap in zip(body, study.results, gaps, strict=True):
             cells.insert(place, (str(gap), gap.points) if gap else ("-", 0 if result.outcome else None))
     return {"titles": titles, "rows": body}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kvsim.results.metrics import Metrics, Result
+from kvsim.metrics import Metrics, Result
 from kvsim.results.tables import Document, format_capacity
 from kvsim.sweep import Sweep
 from kvsim.version import VERSION

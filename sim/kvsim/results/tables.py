@@ -26,6 +26,8 @@ class TableColumn:
     beside: str = ""
     """Shown only in tables that have this key too."""
 
+    absent: str = "-"
+
     over: str = ""
     """The key of the whole that it is shown as a share of."""
 
@@ -37,7 +39,7 @@ class TableColumn:
         return value / max(row[self.over], 1) if self.over and value is not None else value
 
     def cell(self, row: Document) -> str:
-        return "-" if row.get(self.key) is None else self.show(self.value(row))
+        return self.absent if row.get(self.key) is None else self.show(self.value(row))
 
 
 def format_capacity(size_bytes: int) -> str:
@@ -75,7 +77,7 @@ def columns_of(rows: list[Document]) -> list[TableColumn]:
     return [
         TableColumn("policy", "policy"),
         TableColumn("capacity_bytes", "capacity", format_capacity),
-        *(TableColumn(name, name.replace("_", " ")) for name in varied),
+        *(TableColumn(name, name.replace("_", " "), absent="none") for name in varied),
         *(column for column in _COLUMNS if any(map(column.has_news, rows))),
     ]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from kvsim.metrics import Result, measure
 from kvsim.progress import ProgressMeter
-from kvsim.results.metrics import Result, measure
 from kvsim.scenario import Scenario
 from kvsim.simulate import Outcome
 from kvsim.sweep import workers

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.results.metrics import Result
+from kvsim.metrics import Result
 from kvsim.scenario import Scenario
 from kvsim.simulate import Outcome
 from kvsim.version import VERSION

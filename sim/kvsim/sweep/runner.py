@@ -2,8 +2,8 @@
 
 import traceback
 
+from kvsim.metrics import Result, failure, measure
 from kvsim.plugins import RouterError, describe_failure
-from kvsim.results.metrics import Result, failure, measure
 from kvsim.scenario import Scenario
 from kvsim.settings import Settings
 from kvsim.simulate import Progress, simulate

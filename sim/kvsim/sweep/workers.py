@@ -11,7 +11,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from kvsim.results.metrics import Result, failure
+from kvsim.metrics import Result, failure
 from kvsim.scenario import Scenario
 from kvsim.sweep.runner import Runner
 from kvsim_traces.errors import InputError, require
