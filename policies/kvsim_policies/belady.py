@@ -1,5 +1,4 @@
 from kvsim_policies.contract import OfflinePolicy
-from kvsim_policies.run import Run
 
 
 class Belady(OfflinePolicy):
@@ -9,8 +8,6 @@ class Belady(OfflinePolicy):
     is a reference and no strict bound.
     """
 
-    def cut(self, run: Run) -> int:
-        return self.future.last_change(run)
-
-    def rank(self, run: Run) -> float:
-        return -self.future.next_use(run)
+    def start(self) -> None:
+        # A run is cut where its next use changes, and ranked by it. Both go straight to compiled code.
+        vars(self).update(cut=self.future.last_change, rank=self.future.urgency)

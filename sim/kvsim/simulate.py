@@ -19,6 +19,7 @@ from kvsim.serving.replica import Replica
 from kvsim.serving.scheduler import Scheduler
 from kvsim.workload import Workload
 from kvsim_traces.errors import InputError
+from kvsim_traces.memory import collect_newest, gc_paused
 from kvsim_traces.trace import Column
 
 Progress = Callable[[int], None]
@@ -38,7 +39,14 @@ class Outcome:
 def simulate(workload: Workload, scenario: Scenario, progress: Progress = lambda _: None) -> Outcome:
     settings = scenario.settings
     by_engine = {"vllm": _sequential, "sglang": _sglang, "marconi": _marconi}
-    outcome = (_serving if settings.mode == "serving" else by_engine[settings.engine])(workload, scenario, progress)
+
+    def between_slices(done: int) -> None:
+        collect_newest()  # a user's policy may make cycles
+        progress(done)
+
+    with gc_paused():
+        run = _serving if settings.mode == "serving" else by_engine[settings.engine]
+        outcome = run(workload, scenario, between_slices)
     if settings.token_eviction:
         uncapped = _serving(
             workload, Scenario(settings.changed(token_eviction=None)), lambda _: progress(len(workload.trace))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -36,13 +36,15 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
         file.write(text.encode(errors="replace"))
 
 
-def check_writable(path: str | os.PathLike[str]) -> Path:
-    """Call this before long work, so that a mistyped folder costs nothing."""
+def check_writable(path: str | os.PathLike[str], others: Iterable[object] = ()) -> Path:
+    """Call this before long work, so that a mistyped folder costs nothing. It must not replace one of `others`."""
     target = Path(path).expanduser()
     if os.path.isdir(target):
         raise InputError(f"{path}: is a folder; name a file")
     if not os.path.isdir(target.parent):
         raise InputError(f"{path}: the folder {target.parent} does not exist; create it first")
+    if any(os.path.realpath(target) == os.path.realpath(os.path.expanduser(str(other))) for other in others):
+        raise InputError(f"{path}: is also an input or another output, which writing it would lose; name another file")
     return target
 
 

@@ -4,6 +4,8 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+_MANY_OBJECTS = 100_000
+
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
@@ -14,3 +16,9 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def collect_newest() -> None:
+    """Call this now and then while paused, in work that may make cycles. It scans each object once at most."""
+    if gc.get_count()[0] > _MANY_OBJECTS:
+        gc.collect(0)

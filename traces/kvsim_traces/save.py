@@ -5,7 +5,7 @@ import dataclasses
 import gzip
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import msgspec
@@ -19,8 +19,8 @@ _MOONCAKE_ID_TOKENS = 512
 _FINEST_ID_TOKENS = 16
 
 
-def check_trace_path(path: str | os.PathLike[str]) -> None:
-    check_writable(path)
+def check_trace_path(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
+    check_writable(path, inputs)
     if not re.search(r"\.(parquet|jsonl(\.gz|\.zst)?)$", str(path).lower()):
         raise InputError(f"{path}: the name must say the format; end it in .parquet, .jsonl, .jsonl.gz or .jsonl.zst")
 

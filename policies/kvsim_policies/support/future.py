@@ -48,10 +48,10 @@ class Future:
         self._upcoming = uses.first.copy()
         self._capacity_blocks = capacity_blocks
 
-    def next_use(self, run: Run) -> int:
-        """The next request to look up the run's last block; the number of requests if none will."""
+    def urgency(self, run: Run) -> int:
+        """Minus the next request to look up the run's last block; minus the number of requests if none will."""
         use = self._reaching(self._pending(run.lane), run.hi - 1)
-        return self._never if use is None or run.is_copy else use.request
+        return -self._never if use is None or run.is_copy else -use.request
 
     def last_change(self, run: Run) -> int:
         """The last position in the run at which the next use differs from the block's before; else `run.lo`."""

@@ -10,8 +10,68 @@ from kvsim_policies.contract import PolicyError
 from kvsim_policies.run import Run
 
 
+class RunQueue:
+    """Runs by (rank, release tick, deeper first), so a constant rank is LRU and so is every tie.
+
+    Under LRU and its kin nearly every run belongs at one end. Such runs stand in a sorted line, at a constant cost,
+    and only the others need the heap.
+    """
+
+    def __init__(self, uses_line: bool) -> None:
+        self.heap = RunHeap()
+        self._uses_line = uses_line  # without it, `heap.runs` lists them all
+        self._line: list[Run | None] = []  # None where a run has left; both ends are runs
+        self._front = 0
+        self._count = 0
+
+    def lowest(self) -> Run | None:
+        first = self._line[self._front] if self._count else None
+        runs = self.heap.runs
+        return runs[0] if runs and (first is None or _before(runs[0], first)) else first
+
+    def push(self, run: Run) -> None:
+        line = self._line
+        last = line[-1] if self._count else None
+        first = line[self._front] if self._count else None
+        if self._uses_line and (last is None or _before(last, run)):
+            run.slot = len(line)
+            line.append(run)
+        elif first is not None and self._front and _before(run, first):
+            self._front -= 1
+            run.slot = self._front
+            line[run.slot] = run
+        else:
+            self.heap.push(run)
+            return
+        self._count += 1
+
+    def remove(self, run: Run) -> None:
+        line, slot = self._line, run.slot
+        if slot >= len(line) or line[slot] is not run:
+            self.heap.remove(run)
+            return
+        line[slot] = None
+        run.slot = -1
+        self._count -= 1
+        if self._count == 0 or len(line) > 4 * self._count + 256:
+            self._close_gaps()
+        elif slot == self._front:
+            while line[self._front] is None:
+                self._front += 1
+        else:
+            while line[-1] is None:
+                line.pop()
+
+    def _close_gaps(self) -> None:
+        self._line = [run for run in self._line if run is not None]
+        self._front = 0
+        for slot, run in enumerate(self._line):
+            if run is not None:
+                run.slot = slot
+
+
 class RunHeap:
-    """A binary heap by (rank, release tick, deeper first), so a constant rank is LRU and so is every tie."""
+    """A binary heap in the same order."""
 
     def __init__(self) -> None:
         self.runs: list[Run] = []

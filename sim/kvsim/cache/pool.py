@@ -6,7 +6,7 @@ sequences, or idle. Empty and idle blocks are both free, and empty ones are alwa
 
 from typing import Any
 
-from kvsim.cache.heap import RunHeap, checked_rank
+from kvsim.cache.heap import RunQueue, checked_rank
 from kvsim.cache.index import Cursor, RunIndex
 from kvsim.cache.states import States
 from kvsim_policies.contract import OfflinePolicy, Policy, PolicyError, hook
@@ -41,7 +41,7 @@ class BlockPool:
         self.records_evictions = False
         self.evicted: list[Run] = []  # for write-back, which empties the list
         self.index = RunIndex()
-        self._queues = [RunHeap() for _ in range(max(int(policy.queues), 1))]
+        self._queues = [RunQueue(hook(policy, "reclaim") is None) for _ in range(max(int(policy.queues), 1))]
         self._cursor = Cursor()
         self._tick = 0
 
@@ -172,12 +172,11 @@ class BlockPool:
     @property
     def candidates(self) -> list[Run]:
         if len(self._queues) == 1:
-            return self._queues[0].runs
-        return [run for queue in self._queues for run in queue.runs]
+            return self._queues[0].heap.runs
+        return [run for queue in self._queues for run in queue.heap.runs]
 
     def lowest(self, queue: int = 0) -> Run | None:
-        runs = self._queue(queue).runs
-        return runs[0] if runs else None
+        return self._queue(queue).lowest()
 
     def rerank(self, run: Run, rank: Any, queue: int = 0) -> None:
         key, waits = checked_rank(rank), run.slot >= 0
@@ -201,7 +200,7 @@ class BlockPool:
 
     # The mechanics.
 
-    def _queue(self, queue: int) -> RunHeap:
+    def _queue(self, queue: int) -> RunQueue:
         if not 0 <= queue < len(self._queues):
             raise PolicyError(f"used queue {queue}, but `queues` is {len(self._queues)}")
         return self._queues[queue]
@@ -302,8 +301,7 @@ class BlockPool:
         goal = self.empty + blocks
         if self._reclaim is None:
             for queue in self._queues:
-                while self.empty < goal and queue.runs:
-                    run = queue.runs[0]
+                while self.empty < goal and (run := queue.lowest()) is not None:
                     self._evict(run, max(run.lo, run.hi - (goal - self.empty)), run.hi)
             return
         self._reclaim(self, blocks)

@@ -2,47 +2,55 @@
 
 import os
 import sys
-from typing import Annotated
-
-import typer
 
 from kvsim.cli import break_even, calibrate, check, compare, listing, traces
-from kvsim.cli.output import tell
+from kvsim.cli.output import show, tell
 from kvsim.version import VERSION, build_kind
-from kvsim_traces.errors import InputError
+from kvsim_traces.errors import InputError, unknown
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("compare")(compare.compare)
-app.command("curve")(compare.curve)
-app.command("check")(check.check)
-app.command("inspect")(traces.inspect)
-app.command("convert")(traces.convert)
-app.command("generate")(traces.generate)
-app.command("fetch")(traces.fetch)
-app.command("break-even")(break_even.break_even)
-app.command("calibrate")(calibrate.calibrate)
-app.command("list")(listing.list_choices)
+COMMANDS = {
+    "compare": compare.compare,
+    "curve": compare.curve,
+    "check": check.check,
+    "break-even": break_even.break_even,
+    "inspect": traces.inspect,
+    "convert": traces.convert,
+    "generate": traces.generate,
+    "fetch": traces.fetch,
+    "calibrate": calibrate.calibrate,
+    "list": listing.list_choices,
+}
+_HELP = """usage: kvsim COMMAND [flags]
 
+Replay LLM request traces against a modelled KV cache, and compare eviction policies.
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"kvsim {VERSION} ({build_kind()})")
-        raise typer.Exit
+{commands}
 
-
-@app.callback()
-def _kvsim(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version and which build runs.")
-    ] = False,
-) -> None:
-    """Replay LLM request traces against a modelled KV cache, and compare eviction policies."""
+`kvsim COMMAND --help` lists a command's flags. `kvsim --version` says which build runs."""
 
 
 def main() -> None:
     sys.path.append(os.getcwd())  # so that `--policy module:Class` finds a module here, as `python -m` would
     try:
-        app(prog_name="kvsim")
+        sys.exit(_run(*sys.argv[1:]))
     except InputError as error:
         tell(f"Error: {error}")
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _run(name: str = "--help", *words: str) -> int:
+    if name in COMMANDS:
+        return COMMANDS[name].run(name, list(words))
+    if name == "--version":
+        show(f"kvsim {VERSION} ({build_kind()})")
+    elif name in ("--help", "-h", "help"):
+        summaries = {name: str(command.function.__doc__).partition("\n")[0] for name, command in COMMANDS.items()}
+        show(_HELP.format(commands="\n".join(f"  {name:12}{summary}" for name, summary in summaries.items())))
+    else:
+        raise unknown("command", name, COMMANDS)
+    return 0

@@ -1,24 +1,25 @@
 """`kvsim calibrate`."""
 
-from typing import Annotated
-
-import typer
-
+from kvsim.cli.flags import command
 from kvsim.cli.output import show, tell
 from kvsim.costs.hf_config import load_model
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.tables import aligned
 from kvsim_traces.errors import InputError
 from kvsim_traces.files import check_writable
+from kvsim_traces.options import Option, integer, switch, text
+
+_FLAGS = [
+    Option("out", "profile.json", text, "Where to write the profile.", "Calibration"),
+    Option("device", None, text, "cuda or cpu. Default: cuda, where there is one.", "Calibration"),
+    Option("quick", False, switch, "Fewer shapes and repeats, for a rougher fit.", "Calibration"),
+    Option("model", None, text, "Time steps of this preset or config.json alone.", "Calibration"),
+    Option("tp", 1, integer(1, 1024), "With --model: time one GPU's share at this parallelism.", "Calibration"),
+]
 
 
-def calibrate(
-    out: Annotated[str, typer.Option(help="Where to write the profile.")] = "profile.json",
-    device: Annotated[str | None, typer.Option(help="cuda or cpu. Default: cuda, where there is one.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Fewer shapes and repeats, for a rougher fit.")] = False,
-    model: Annotated[str | None, typer.Option(help="Time steps of this preset or config.json alone.")] = None,
-    tp: Annotated[int, typer.Option(min=1, help="With --model: time one GPU's share at this parallelism.")] = 1,
-) -> None:
+@command(None, _FLAGS)
+def calibrate(out: str, device: str | None, quick: bool, model: str | None, tp: int) -> None:
     """Time the kernels on this device, and write a profile for --gpu."""
     check_writable(out)
     if tp > 1 and model is None:

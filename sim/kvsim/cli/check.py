@@ -1,39 +1,44 @@
 """`kvsim check`."""
 
-from typing import Annotated, Any
-
-import typer
+from collections.abc import Callable
+from typing import Any
 
 from kvsim import api
-from kvsim.cli.flags import typed, with_flags
-from kvsim.cli.output import formatter, show, tell
+from kvsim.cli.flags import Argument, command, format_flag
+from kvsim.cli.output import show, tell
 from kvsim.results.gate import Check
 from kvsim.results.tables import as_json
 from kvsim.sweep import RUNNING
 from kvsim_traces.files import check_writable, write_text
+from kvsim_traces.options import Option, switch, text
 
-_FLAGS = {"max_drop": api.MAX_DROP} | RUNNING
-_FORMATS: dict[str, Any] = {"table": repr, "markdown": Check.to_markdown, "json": lambda c: as_json(c.to_dict())}
+_FORMATS: dict[str, Callable[[Check], str]] = {
+    "table": repr,
+    "markdown": Check.to_markdown,
+    "json": lambda check: as_json(check.to_dict()),
+}
+_FLAGS = [
+    api.MAX_DROP,
+    Option("update", False, switch, "Store the new results in the baseline.", "Check"),
+    format_flag(_FORMATS),
+    Option("markdown", None, text, "Also write Markdown to this file, for a pull request.", "Output"),
+    Option("junit", None, text, "Also write JUnit XML to this file.", "Output"),
+]
 
 
-@with_flags(_FLAGS)
-def check(
-    baseline: Annotated[str, typer.Argument(help="A file from `kvsim compare --save-baseline`.")],
-    update: Annotated[bool, typer.Option("--update", help="Store the new results in the baseline.")] = False,
-    format: Annotated[str, typer.Option(help="table, markdown or json.")] = "table",
-    markdown: Annotated[str | None, typer.Option(help="Also write Markdown, for a pull request.")] = None,
-    junit: Annotated[str | None, typer.Option(help="Also write JUnit XML.")] = None,
-    **flags: object,
-) -> None:
-    """Run a saved comparison again. Exit 1 if a hit rate or FLOPs saved fell, and 2 if the trace has changed."""
-    render = formatter(format, _FORMATS)
+@command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, RUNNING)
+def check(baseline: str, update: bool, format: str, markdown: str | None, junit: str | None, **options: Any) -> int:
+    """Run a saved comparison again, and fail if a rate fell.
+
+    Exits with 1 if a hit rate or FLOPs saved fell, and with 2 if the trace has changed or is missing.
+    """
     for path in filter(None, (markdown, junit)):
-        check_writable(path)
-    result = api.check(baseline, update=update, **typed(flags, _FLAGS))
-    show(render(result))
+        check_writable(path, others=[baseline])
+    result = api.check(baseline, update=update, **options)
+    show(_FORMATS[format](result))
     if markdown:
         write_text(markdown, result.to_markdown() + "\n")
     if junit:
         write_text(junit, result.to_junit())
     tell(*result.to_dict()["notes"], *[f"Updated {baseline}."] * update)
-    raise typer.Exit(0 if result else 1)
+    return 0 if result else 1

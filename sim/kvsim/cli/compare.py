@@ -3,12 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from kvsim import api
-from kvsim.cli.flags import typed, with_flags
+from kvsim.cli.flags import Argument, command
 from kvsim.cli.output import show, tell
 from kvsim.results.comparison import Comparison
 from kvsim.results.escaping import csv_cell
@@ -32,32 +30,34 @@ class Outputs:
 
 
 _OUTPUTS = options_of(Outputs)
-_COMPARE = READING | SETTINGS | RUNNING | _OUTPUTS
-_CURVE = {"target": api.TARGET, "points": api.POINTS}
-Traces = Annotated[list[str] | None, typer.Argument(help="Files or folders. Default: the built-in workload.")]
-Config = Annotated[str | None, typer.Option(help="A TOML file whose keys are these flags. A typed flag wins.")]
+_COMPARE = _OUTPUTS | SETTINGS | {name: flag for name, flag in READING.items() if name not in SETTINGS} | RUNNING
+_CURVE = {"target": api.TARGET, "points": api.POINTS} | _COMPARE
+_TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: the built-in workload.")
+_CONFIG = Option("config", None, text, "A TOML file whose keys are these flags. A typed flag wins.", "Experiment")
 
 
-@with_flags(_OUTPUTS, SETTINGS, READING, RUNNING)
-def compare(trace: Traces = None, config: Config = None, **flags: object) -> None:
-    """Compare policies and capacities on a trace. Give any setting several values, with commas, to compare them."""
-    _run(api.compare, _COMPARE, trace, config, flags)
+@command(_TRACES, [_CONFIG], _COMPARE)
+def compare(**flags: Any) -> int:
+    """Compare policies and capacities on a trace.
+
+    Give any setting several values, with commas, to compare them.
+    """
+    return _run(api.compare, _COMPARE, **flags)
 
 
-@with_flags(_CURVE, _OUTPUTS, SETTINGS, READING, RUNNING)
-def curve(trace: Traces = None, config: Config = None, **flags: object) -> None:
-    """Show hit rate and FLOPs saved against capacity, in sequential mode, and size the cache for a --target."""
-    _run(api.curve, _COMPARE | _CURVE, trace, config, flags)
+@command(_TRACES, [_CONFIG], _CURVE)
+def curve(**flags: Any) -> int:
+    """Show hit rate against capacity, and size the cache for a --target.
+
+    The mode is sequential, unless you set it.
+    """
+    return _run(api.curve, _CURVE, **flags)
 
 
 def _run(
-    simulate: Callable[..., Comparison],
-    known: Mapping[str, Option],
-    trace: list[str] | None,
-    config: str | None,
-    flags: dict[str, object],
-) -> None:
-    options: dict[str, Any] = typed(flags, known) | ({"trace": trace} if trace else {})
+    simulate: Callable[..., Comparison], known: Mapping[str, Option], trace: list[str], config: str | None, **flags: Any
+) -> int:
+    options = flags | ({"trace": trace} if trace else {})
     if config is not None:
         from kvsim.cli.experiment import read_experiment
 
@@ -69,17 +69,13 @@ def _run(
     show(FORMATS[outputs.format](document))
     tell(*comparison.notes)
     _write(comparison, outputs)
-    if any("error" in row for row in document["results"]):
-        raise typer.Exit(2)
+    return 2 if any("error" in row for row in document["results"]) else 0
 
 
 def _check_paths(outputs: Outputs, trace: Any) -> None:
-    """Before the work, so that a mistyped path costs nothing."""
-    taken = [Path(str(path)).resolve() for path in (trace if isinstance(trace, list) else [trace])]
+    taken = [*trace] if isinstance(trace, list) else [trace]
     for path in filter(None, (outputs.report, outputs.requests_out, outputs.save_baseline)):
-        if check_writable(path).resolve() in taken:
-            raise InputError(f"{path}: is also the trace or another output; name another file")
-        taken.append(check_writable(path).resolve())
+        taken.append(check_writable(path, taken))
     if outputs.plots:
         try:
             Path(outputs.plots).mkdir(exist_ok=True)

@@ -2,10 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated
 
-import typer
-
+from kvsim.cli.flags import Argument, command
 from kvsim.cli.output import show
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
@@ -64,7 +62,8 @@ _TOPICS: dict[str, Callable[[], str]] = {
 }
 
 
-def list_choices(topic: Annotated[str | None, typer.Argument(help=f"One of: {', '.join(_TOPICS)}.")] = None) -> None:
+@command(Argument("topic", "?", f"One of: {', '.join(_TOPICS)}."))
+def list_choices(topic: str | None) -> None:
     """List the names that the flags take."""
     if topic is not None and topic not in _TOPICS:
         raise unknown("topic", topic, _TOPICS)

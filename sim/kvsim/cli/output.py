@@ -1,11 +1,8 @@
 """Results go to standard output; notes go to standard error."""
 
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
 
 from kvsim.results.escaping import terminal_text
-from kvsim_traces.errors import unknown
 
 
 def show(text: str) -> None:
@@ -15,9 +12,3 @@ def show(text: str) -> None:
 def tell(*notes: str) -> None:
     for note in notes:
         print(terminal_text(note if note.startswith(("Warning:", "Error:")) else f"Note: {note}"), file=sys.stderr)
-
-
-def formatter(name: str, formats: Mapping[str, Callable[[Any], str]]) -> Callable[[Any], str]:
-    if name not in formats:
-        raise unknown("--format", name, formats)
-    return formats[name]

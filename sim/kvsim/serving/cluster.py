@@ -1,7 +1,9 @@
 """The SimPy world: arrivals, the router, the replicas, the links that carry their copies, and a sampler."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Generator
+from typing import Any
 
 import simpy
 
@@ -32,7 +34,7 @@ class Cluster:
         """The SAMPLED figures at even intervals, summed over the replicas."""
         self.quiet_until_ns = 0
         """Nothing will touch a replica before this time, so it need not wake SimPy for each step."""
-        self.links: dict[Link, simpy.Resource] = {}
+        self.links: dict[Link, simpy.Resource] = defaultdict(functools.partial(simpy.Resource, self.env))
         self._servers = [_Server(self, replica, index) for index, replica in enumerate(replicas)]
         self._dispatcher = dispatcher
         self._arrival_ns = arrival_ns
@@ -89,7 +91,7 @@ class Cluster:
             progress(self.log.ended)
             if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._arrival_ns):
                 raise RuntimeError("the simulation stalled with requests left")
-            if self.log.ended == len(self._arrival_ns) and not any(link.users for link in self.links.values()):
+            if self.log.ended == len(self._arrival_ns) and not any(x.users or x.queue for x in self.links.values()):
                 return
             if len(self.samples) > 2 * _SAMPLES:  # the queue outlasts the trace: halve the resolution
                 self.samples = self.samples[::2]
@@ -136,32 +138,35 @@ class _Server:
     def _end(self, alarm: Alarm) -> None:
         if alarm is self._alarm:
             self.replica.finish()
-            if self._outbox or self._log.just_ended:
-                self._pass_on()
-            if self._env.peek() > self._env.now:
+            if self._log.just_ended:
+                self._cluster.release_next_turns()
+            if self._env.peek() > self._env.now:  # nothing else happens in this instant
                 self._begin(alarm)
             else:
+                self._pass_on()
                 self.refresh()
 
     def _pass_on(self) -> None:
         """Starts what the replica's latest action has caused."""
-        self._cluster.release_next_turns()
+        if self._log.just_ended:
+            self._cluster.release_next_turns()
         for copy in self._outbox:
-            self._env.process(self._carry(copy))
+            turn = self._cluster.links[copy.link].request()
+            turn.callbacks.append(functools.partial(self._start_copy, copy))
         self._outbox.clear()
 
-    def _carry(self, copy: Copy) -> Process:
-        env, links, offload = self._env, self._cluster.links, self._offload
-        assert offload is not None
-        link = links.get(copy.link) or links.setdefault(copy.link, simpy.Resource(env))
-        with link.request() as turn:
-            yield turn
-            end_ns = int(env.now) + copy.link.duration_ns(copy.blocks)
-            yield Alarm(env, end_ns, Phase.LANDING)
-        touches_gpu = offload.touches_gpu(copy)
+    def _start_copy(self, copy: Copy, turn: Any) -> None:
+        end_ns = int(self._env.now) + copy.link.duration_ns(copy.blocks)
+        Alarm(self._env, end_ns, Phase.LANDING, functools.partial(self._land, copy, turn, end_ns))
+
+    def _land(self, copy: Copy, turn: Any, now_ns: int, _: Alarm) -> None:
+        assert self._offload is not None
+        turn.resource.release(turn)
+        touches_gpu = self._offload.touches_gpu(copy)
         if touches_gpu:
-            self.replica.interrupt(end_ns)
-        offload.land(copy, end_ns)
-        self._pass_on()
+            self.replica.interrupt(now_ns)
+        self._offload.land(copy, now_ns)
+        if self._outbox:
+            self._pass_on()
         if touches_gpu:
             self.refresh()

@@ -71,7 +71,7 @@ class Sweep:
         if (jobs or 1) == 1 or len(todo) == 1:
             with contextlib.suppress(Interruption):
                 yield from self._here(left, meter, workers.PAYS_FROM_S if jobs is None and cores > 1 else np.inf)
-        yield from workers.on_cores(self.runner.trace, left, jobs or cores)
+        yield from workers.on_cores(self.runner, left, jobs or cores)
 
     def _here(self, left: dict[int, Scenario], meter: ProgressMeter, most_s: float) -> workers.Finishing:
         """Takes runs out of `left`, until it looks as if the rest would last longer than `most_s`."""

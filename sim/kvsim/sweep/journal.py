@@ -18,7 +18,7 @@ from kvsim_traces.errors import InputError
 from kvsim_traces.files import cache_folder, replacing
 from kvsim_traces.trace import Trace
 
-_LONG_S = 2.0
+_LONG_S = 5.0  # a shorter sweep is written only if it is interrupted
 
 
 class Journal:

@@ -7,7 +7,7 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,9 +24,10 @@ _FORKS = sys.platform == "linux"
 # Without fork, a worker imports the main module again, so a user's script must ask for jobs, and guard itself.
 _IN_SCRIPT = Path(getattr(sys.modules["__main__"], "__file__", "kvsim")).stem not in ("kvsim", "__main__")
 PAYS_FROM_S = 0.15 if _FORKS else float("inf") if _IN_SCRIPT else 3.0
+_inherited: list[Runner] = []  # in a local worker: its parent's, with the workload that a fork need not build again
 
 
-def on_cores(trace: Trace, todo: dict[int, Scenario], jobs: int) -> Finishing:
+def on_cores(runner: Runner, todo: dict[int, Scenario], jobs: int) -> Finishing:
     """When a worker dies the rest is run again, the first of it alone, which singles out a run that kills workers."""
     from concurrent.futures import BrokenExecutor
 
@@ -34,8 +35,8 @@ def on_cores(trace: Trace, todo: dict[int, Scenario], jobs: int) -> Finishing:
     while left:
         batch = dict([next(iter(left.items()))]) if suspect else dict(left)
         try:
-            with _processes(min(jobs, len(batch))) as pool:
-                for index, result in _on_executor(trace, batch, pool):
+            with _processes(min(jobs, len(batch)), runner) as pool:
+                for index, result in _collected(batch, lambda packed: pool.submit(_run_inherited, packed)):
                     del left[index]
                     yield index, result
             suspect = False
@@ -85,25 +86,27 @@ def _on_dask(trace: Trace, todo: dict[int, Scenario], client: Any) -> Finishing:
 
 
 def _on_executor(trace: Trace, todo: dict[int, Scenario], executor: Any) -> Finishing:
-    """An executor cannot address its workers, so they read the trace from a file. One that cannot see it is sent it."""
+    """An executor cannot address its workers, so they read the trace from a file, if they can see it."""
     import tempfile
-    from concurrent.futures import FIRST_COMPLETED, wait
 
     with tempfile.TemporaryDirectory(prefix="kvsim-") as folder:
         path = Path(folder, "trace")
         path.write_bytes(pickle.dumps(Runner(trace)))
-        futures = {executor.submit(_run_from, path, _packed(scenario)): index for index, scenario in todo.items()}
-        try:
-            while futures:
-                for future in wait(futures, return_when=FIRST_COMPLETED).done:
-                    index, parts = futures.pop(future), future.result()
-                    if parts is None:
-                        futures[executor.submit(_run, Runner(trace), _packed(todo[index]))] = index
-                    else:
-                        yield index, Result(todo[index], *parts)
-        finally:
-            for future in futures:
-                future.cancel()
+        visible = executor.submit(os.path.exists, path).result()
+        run = functools.partial(_run_from, path) if visible else functools.partial(_run, Runner(trace))
+        yield from _collected(todo, lambda packed: executor.submit(run, packed))
+
+
+def _collected(todo: dict[int, Scenario], submit: Callable[[bytes], Any]) -> Finishing:
+    from concurrent.futures import as_completed
+
+    futures = {submit(_packed(scenario)): index for index, scenario in todo.items()}
+    try:
+        for future in as_completed(futures):
+            yield futures[future], Result(todo[futures[future]], *future.result())
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 def _packed(scenario: Scenario) -> bytes:
@@ -120,8 +123,12 @@ def _run(runner: Runner, packed: bytes) -> tuple[Any, ...]:
     return result.metrics, result.outcome, result.notes
 
 
-def _run_from(path: Path, packed: bytes) -> tuple[Any, ...] | None:
-    return _run(_runner_at(path), packed) if path.exists() else None
+def _run_inherited(packed: bytes) -> tuple[Any, ...]:
+    return _run(_inherited[0], packed)
+
+
+def _run_from(path: Path, packed: bytes) -> tuple[Any, ...]:
+    return _run(_runner_at(path), packed)
 
 
 @functools.lru_cache(1)
@@ -137,13 +144,13 @@ def _killed(scenario: Scenario) -> Result:
 
 
 @contextlib.contextmanager
-def _processes(count: int) -> Generator[Any, None, None]:
+def _processes(count: int, runner: Runner) -> Generator[Any, None, None]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
     context = multiprocessing.get_context("fork" if _FORKS else "spawn")
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(count, context, _follow_parent) as pool:
+    with ProcessPoolExecutor(count, context, _start_worker, (runner,)) as pool:
         try:
             yield pool
         except BaseException:  # above all Ctrl-C, which must not wait for the runs under way
@@ -152,7 +159,7 @@ def _processes(count: int) -> Generator[Any, None, None]:
             raise
 
 
-def _follow_parent() -> None:
+def _start_worker(runner: Runner) -> None:
     """A worker leaves Ctrl-C to its parent, and never outlives it."""
     import multiprocessing
 
@@ -162,5 +169,6 @@ def _follow_parent() -> None:
         parent.join()
         os._exit(1)
 
+    _inherited.append(runner)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
