@@ -24,7 +24,7 @@ LAYERS = [
     "kvsim.sweep kvsim.sizing",
     "kvsim.results",
     "kvsim.api",
-    "kvsim.cli kvsim.__main__",
+    "kvsim.cli kvsim.__main__ kvsim_launch",
 ]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts[1:]).removesuffix(".__init__"): path

@@ -52,6 +52,8 @@ def test_policies_differ_on_the_built_in_workload():
         (["--policy", "lru:fast"], "NAME:key=value"),
         (["--policy", "absent.py:Mine"], "absent.py: no such file"),
         (["--model", "llama"], "llama-3.1-70b"),
+        (["--polcy", "lru"], "Did you mean --policy?"),
+        (["--report", "a", "--report", "b"], "given twice"),
         (["--gpu", "v100"], "h200"),
         (["--capacity", "40"], "GiB"),
         (["--capacity", "40furlongs"], "blocks"),

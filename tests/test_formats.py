@@ -230,3 +230,25 @@ def test_sharegpt(tokenizer):
     trace = kvsim.load_trace(SAMPLES / "sharegpt.json", tokenizer=tokenizer, think_s=5)
     assert (trace.prompt_tokens.tolist(), trace.output_tokens.tolist()) == ([17, 31], [8, 2])
     assert (hits(trace, block_size=1), trace.delay_ns.tolist()) == ([0, 24], [-1, 5 * 10**9])
+
+
+def test_a_unit_in_a_columns_name_is_believed(tmp_path):
+    (tmp_path / "ns.csv").write_text("arrival_ns,prompt_tokens\n1500000000000000,5\n1500010000000000,5\n")
+    assert kvsim.load_trace(tmp_path / "ns.csv").duration_s == 10
+    assert kvsim.load_trace(tmp_path / "ns.csv", columns="time=arrival_ns").duration_s == 10
+    with pytest.raises(kvsim.InputError, match="has its times in ns"):
+        kvsim.load_trace(SAMPLES / "table.csv", tmp_path / "ns.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("table.csv", {"columns": "salt=conversation"}, "unknown field in --columns"),
+        ("table.csv", {"assume_history": True}, "has ids"),
+        ("bailian.jsonl", {"id_scope": "conversation"}, "alike throughout a file"),
+        ("v1.parquet", {"turns": "increments"}, "already converted"),
+    ],
+)
+def test_options_that_cannot_act(name, options, message):
+    with pytest.raises(kvsim.InputError, match=message):
+        kvsim.load_trace(SAMPLES / name, **options)

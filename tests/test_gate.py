@@ -98,3 +98,22 @@ def test_a_bad_experiment_file(kvsim_cli, tmp_path, line, message):
     (tmp_path / "e.toml").write_text(f"limit = 5\n{line}\n")
     done = kvsim_cli("compare", "--config", "e.toml")
     assert (done.code, "e.toml" in done.err, message in done.err) == (2, True, True)
+
+
+def test_a_curve_as_a_baseline(kvsim_cli, project):
+    done = kvsim_cli(
+        "curve", "new/t.jsonl", "--policy", "lru", "--points", 3, "--replicas", "1,4", "--save-baseline", "b"
+    )
+    assert done.out.count("lru ") == 6
+    assert "0 of 6 rows moved" in kvsim_cli("check", "b").out
+
+
+def test_a_trace_that_cannot_be_read_again_makes_no_baseline(tmp_path):
+    with pytest.raises(kvsim.InputError, match="cannot be read again"):
+        kvsim.compare(kvsim.generate().head(9), "lru").save_baseline(tmp_path / "b.json")
+
+
+@pytest.mark.parametrize("trace", ["new", "new/t.jsonl"])
+def test_an_output_never_replaces_the_trace(kvsim_cli, project, trace):
+    assert kvsim_cli("compare", trace, "--save-baseline", "new/t.jsonl").code == 2
+    assert (project / "t.jsonl").read_bytes() == (GOLDEN / "edge_trace.jsonl").read_bytes()

@@ -74,6 +74,8 @@ def test_a_config_as_people_save_it(tmp_path):
         ("2024-03-14T23:59:58+01:00", "2024-03-14T23:00:01Z", {}),
         ("14/03/2024 23:59:58", "15/03/2024 00:00:01", {}),
         ("3/14/2024 11:59:58 PM", "3/15/2024 12:00:01 AM", {}),
+        ("2024-05-03 10:00:00 UTC+2", "2024-05-03 08:00:03 UTC", {}),
+        ("2024-11-03 01:59:58 PDT", "2024-11-03 01:00:01 PST", {}),
         ("14 Mar 2024 23:59:58", "15 Mar 2024 00:00:01", {}),
         ("01.02.2024 23:59:58", "02.02.2024 00:00:01", {"date_order": "day-first"}),
     ],
@@ -87,6 +89,18 @@ def test_shuffled_rows_are_sorted_with_a_note(tmp_path):
     lines = (SAMPLES / "bailian.jsonl").read_text().splitlines()
     assert same(tmp_path, "bailian.jsonl", "\n".join(lines[::-1]).encode())
     assert "sorted" in kvsim.load_trace(tmp_path / "saved").origin.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ('ids,prompt_tokens,1st_token_ms\n[1],16,3\n"[1, 2]",32,3\n', None),
+        ("prompt_tokens;blocks\n16;1\n32;1,2\n", "ids=blocks"),
+    ],
+)
+def test_tables_that_look_like_something_else(tmp_path, text, columns):
+    (tmp_path / "t.csv").write_text(text)
+    assert hits(kvsim.load_trace(tmp_path / "t.csv", columns=columns, trace_block_size=16)) == [0, 16]
 
 
 def test_standard_input():
@@ -120,6 +134,9 @@ def test_bad_values_name_their_line(tmp_path, key, value):
         (b"time,prompt_tokens\n1,5\n2\n", "line 3: the row has 1 cells"),
         (b"time,prompt_tokens\n1,5\n2,1.000\n", "line 3: .*thousands or decimals"),
         (b"time,prompt_tokens\n1/2/2024 10:00,5\n1/3/2024 10:00,5\n", "line 2: .*--date-order"),
+        (b'time,prompt_tokens\n1,5\n2,"5\n3,5\n', "line 3: a quote opens here"),
+        (b'{"timestamp": 0, "input_length": 5}\n{"delay": 9, "input_length": 5}', "line 2: the time is missing"),
+        (b"time,prompt_tokens\n23:59:58,5\n", "line 2: the time is '23:59:58'"),
         (b"time,prompt_tokens\n59:58.2,5\n", "line 2: the time is '59:58.2'"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

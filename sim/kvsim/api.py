@@ -61,7 +61,7 @@ def curve(
     settings = {"mode": "sequential"} | _with_axes(settings, policies, capacities)
     sweep, scenarios = _prepare(trace, {"capacity": "unlimited"} | settings, executor)
     if "capacity" not in settings:
-        sizes = capacity_range(sweep, scenarios[0].settings, count)
+        sizes = capacity_range(sweep, [scenario.settings for scenario in scenarios], count)
         scenarios = [Scenario(scenario.settings.changed(capacity=size)) for size in sizes for scenario in scenarios]
     study = Study(sweep, sweep.run(scenarios))
     study.sizing = {"target": share, "sizing": _sized(sweep, study, share) if share else []}
@@ -82,13 +82,17 @@ def check(baseline: str | os.PathLike[str], max_drop: float = 0.0, *, update: bo
         if trace.fingerprint() != stored.trace.fingerprint and not update:
             raise InputError(f"its trace, {trace.origin.name}, has changed; restore it, or accept it with --update")
         study = _study(trace, found_from(folder, stored.settings) | running, None)
-        if len(study.results) != len(stored.results):
+        document = study.document()
+        fresh = {_identity(row): row for row in document["results"]}
+        wanted = [_identity(found_from(folder, row)) for row in stored.results]
+        if set(wanted) != set(fresh):
             raise InputError("its settings and its results do not match; save it again with --save-baseline")
+        document["results"] = [fresh[identity] for identity in wanted]
     except InputError as error:
         raise InputError(f"{baseline}: {error}") from None
     if update:
         save_baseline(study, baseline)
-    return Check(str(baseline), stored.results, study.document(), 100 if update else allowed)
+    return Check(str(baseline), stored.results, document, 100 if update else allowed)
 
 
 def break_even(**settings: object) -> dict[str, Any]:
@@ -100,6 +104,10 @@ def break_even(**settings: object) -> dict[str, Any]:
     if len(points) > 1:
         raise InputError("the break-even is for one setup; give each setting one value")
     return break_even_document(Scenario(points[0]))
+
+
+def _identity(row: dict[str, Any]) -> frozenset[tuple[str, Any]]:
+    return frozenset((name, value) for name, value in row.items() if name in SETTINGS)
 
 
 def _with_axes(settings: dict[str, object], policies: object, capacities: object) -> dict[str, object]:
@@ -120,12 +128,18 @@ def _prepare(trace: object, options: dict[str, object], executor: Any) -> tuple[
     running = {name: options[name] for name in options if name in RUNNING}
     reading = {name: options[name] for name in options if name in READING and name not in SETTINGS}
     scenarios = [Scenario(point) for point in expand({k: v for k, v in options.items() if k not in running | reading})]
-    seed, how = scenarios[0].settings.seed, build(Running, running)
+    seed, how, given = scenarios[0].settings.seed, build(Running, running), isinstance(trace, Trace)
     if not isinstance(trace, Trace | None):
         trace = load_trace(trace, seed=seed, **reading)
     elif reading:
         raise InputError(f"{READING[next(iter(reading))].flag} is for reading a trace; name a trace's file beside it")
-    return Sweep(generate(seed=seed) if trace is None else trace, how, executor), scenarios
+    sweep = Sweep(generate(seed=seed) if trace is None else trace, how, executor)
+    if not given and any(scenario.settings.seed != seed for scenario in scenarios):
+        sweep.notes.append(
+            f"Warning: all rows replay one trace, made or read with seed {seed}; the other seeds reach only the "
+            "policies. To vary the trace, run each seed on its own."
+        )
+    return sweep, scenarios
 
 
 def _sized(sweep: Sweep, study: Study, share: float) -> list[dict[str, Any]]:

@@ -14,7 +14,13 @@ _FILES = "trace", "requests_out", "report", "plots", "save_baseline"
 
 def relative_to(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """For writing a file in a folder."""
-    return _moved(options, Path(), lambda path: Path(os.path.relpath(path, folder)).as_posix())
+    return _moved(
+        options,
+        Path(),
+        lambda path: Path(
+            os.path.relpath(Path(path).expanduser().parent.resolve() / Path(path).name, folder)
+        ).as_posix(),
+    )
 
 
 def found_from(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,13 +13,18 @@ _PRECISION = 0.01
 _STATES_ALLOWANCE = 4  # a hybrid's states take room that the blocks do not show
 
 
-def capacity_range(sweep: Sweep, settings: Settings, points: int) -> list[str]:
-    """From the longest request up to where LRU reaches the ceiling, in even ratios."""
-    stack = sweep.runner.workload(settings).lru_stack
-    most = (stack.ample_blocks + stack.longest_blocks) * (_STATES_ALLOWANCE if settings.model.mamba_layers else 1)
-    least = min(max(stack.longest_blocks, most // 4096), max(most // 16, 1))
-    tokens = np.unique(np.geomspace(least, most, points).round().astype(np.int64)) * settings.block_size
-    return [f"{count}tokens" for count in tokens]
+def capacity_range(sweep: Sweep, points: list[Settings], count: int) -> list[str]:
+    """From the longest request up to where LRU reaches the ceiling in all of these setups, in even ratios."""
+    longest = most = 1
+    for settings in points:
+        stack, size = sweep.runner.workload(settings).lru_stack, settings.block_size
+        allowance = _STATES_ALLOWANCE if settings.model.mamba_layers else 1
+        longest = max(longest, stack.longest_blocks * size)
+        most = max(most, (stack.ample_blocks + stack.longest_blocks) * size * allowance)
+    size = max(settings.block_size for settings in points)
+    least = max(min(max(longest, most // 4096), most // 16), size)
+    blocks = np.ceil(np.geomspace(least, most, count).round() / size).astype(np.int64)
+    return [f"{tokens}tokens" for tokens in np.unique(blocks) * size]
 
 
 @dataclass

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from kvsim_traces.errors import InputError
+from kvsim_traces.reading.sources import DATA_FILE
 
 
 @contextlib.contextmanager
@@ -43,8 +44,11 @@ def check_writable(path: str | os.PathLike[str], others: Iterable[object] = ()) 
         raise InputError(f"{path}: is a folder; name a file")
     if not os.path.isdir(target.parent):
         raise InputError(f"{path}: the folder {target.parent} does not exist; create it first")
-    if any(os.path.realpath(target) == os.path.realpath(os.path.expanduser(str(other))) for other in others):
+    taken = {os.path.realpath(os.path.expanduser(str(other))) for other in others}
+    if os.path.realpath(target) in taken:
         raise InputError(f"{path}: is also an input or another output, which writing it would lose; name another file")
+    if os.path.realpath(target.parent) in taken and DATA_FILE.search(target.name):
+        raise InputError(f"{path}: lies in a folder that is read as the trace; write it elsewhere")
     return target
 
 

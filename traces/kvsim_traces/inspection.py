@@ -22,7 +22,7 @@ def describe(trace: Trace) -> dict[str, Any]:
         "duration_s": trace.duration_s,
         "block_size": origin.block_size,
         "time_unit": origin.time_unit,
-        "turns": origin.options.get("turns", "whole"),
+        "turns": origin.turns,
         "answers_recur": trace.answers_recur,
     }
 

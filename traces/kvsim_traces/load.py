@@ -14,7 +14,7 @@ from kvsim_traces.options import build
 from kvsim_traces.parquet import read_parquet
 from kvsim_traces.reading.assemble import assemble
 from kvsim_traces.reading.collector import Collector
-from kvsim_traces.reading.options import ReadOptions
+from kvsim_traces.reading.options import READING, ReadOptions
 from kvsim_traces.reading.records import sample_of
 from kvsim_traces.reading.rows import Record
 from kvsim_traces.reading.sources import Source, open_sources
@@ -65,7 +65,12 @@ def _read(sources: list[Source], options: ReadOptions) -> Trace:
         if name != names[0]:
             cause = f"is in the {name} format, and {sources[0].name} in the {names[0]} format"
             raise source.error(f"{cause}; read them apart, or convert each to Parquet first")
-    collector = Collector(FORMATS[names[0]](options, samples[0]), sources)
+    format, *others = (FORMATS[names[0]](options, sample) for sample in samples)
+    for source, other in zip(sources[1:], others, strict=True):
+        if other.time_unit != format.time_unit:
+            cause = f"has its times in {other.time_unit}, and {sources[0].name} in {format.time_unit}"
+            raise source.error(f"{cause}; name their columns alike, or convert each to Parquet first")
+    collector = Collector(format, sources)
     if len(collector.sources) > 1 and (options.id_scope or collector.format.id_scope) == "file":
         collector.format.assumptions.append("Different files share no ids (or: --id-scope global).")
     return assemble(collector, sources[0].name, names[0])
@@ -88,8 +93,8 @@ def _format_of(source: Source, sample: Record, options: ReadOptions) -> str:
 def _merged(traces: list[Trace], options: ReadOptions) -> Trace:
     """Parquet traces hold no ids, so two of them share nothing."""
     first = traces[0]
-    for name in ("time_unit", "trace_block_size", "id_scope", "assume_prefix", "start_rate"):
-        if getattr(options, name):
+    for name in ("time_unit", "trace_block_size", "id_scope", "assume_prefix", "assume_history", "start_rate", "turns"):
+        if getattr(options, name) != READING[name].default:
             flag = "--" + name.replace("_", "-")
             raise InputError(f"{first.origin.name}: is already converted, so {flag} cannot act; pass it to `convert`")
     if len(traces) == 1:

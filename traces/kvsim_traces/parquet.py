@@ -21,6 +21,7 @@ class _About(msgspec.Struct):
     answers_recur: bool
     block_size: int | None
     assumptions: tuple[str, ...]
+    turns: str
 
 
 def write_parquet(trace: Trace, file: IO[bytes]) -> None:
@@ -29,7 +30,7 @@ def write_parquet(trace: Trace, file: IO[bytes]) -> None:
 
     columns = {name: getattr(trace, name) for name in _PLAIN}
     columns["shared_tokens"], columns["shares_with"] = trace.sharing()
-    about = _About(VERSION, trace.answers_recur, trace.origin.block_size, trace.origin.assumptions)
+    about = _About(VERSION, trace.answers_recur, trace.origin.block_size, trace.origin.assumptions, trace.origin.turns)
     schema = pyarrow.schema([(name, "int64", False) for name in columns], {_KEY: msgspec.json.encode(about)})
     table = pyarrow.table(columns, schema)
     pyarrow.parquet.write_table(table, file, compression="zstd", use_dictionary=False, write_page_checksum=True)
@@ -87,7 +88,7 @@ def _trace_of(table: Any, source: Source) -> Trace:
             raise source.error(f"row {holds.argmin() + 1} has an impossible {name}; convert the original again")
     own_lane = np.cumsum(brings) - 1
     shared_lane = np.where(earlier < 0, -1, own_lane[other])
-    origin = Origin(source.name, "parquet", about.block_size, "ns", about.assumptions)
+    origin = Origin(source.name, "parquet", about.block_size, "ns", about.assumptions, turns=about.turns)
     lanes = np.where(brings, own_lane, shared_lane), shared_lane[brings], shared[brings]
     return Trace(origin, arrival, prompt, output, conversation, delay, *lanes, about.answers_recur)
 

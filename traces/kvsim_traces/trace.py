@@ -36,6 +36,12 @@ class Origin:
     paths: tuple[str, ...] = ()
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The reading options that were given: with `paths`, all it takes to read the trace again."""
+    turns: str = "whole"
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether `generate(**options)` makes the trace again."""
+        return self.format == "generated" and bool(self.options)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +97,7 @@ class Trace:
         if requests is None or requests >= len(self):
             return self
         columns = {name: getattr(self, name)[:requests] for name in REQUEST_COLUMNS}
-        return dataclasses.replace(self, **columns)
+        return dataclasses.replace(self, origin=dataclasses.replace(self.origin, paths=(), options={}), **columns)
 
     def take(self, requests: Column) -> Trace:
         """These requests in this order, with lanes as if no others had been seen."""

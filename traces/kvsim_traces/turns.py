@@ -51,7 +51,10 @@ def _continued(trace: Trace, increments: bool) -> Trace:
     trace = dataclasses.replace(trace, prompt_tokens=np.array(prompts, np.int64))
     trace = trace.with_lanes(*(np.array(column, np.int64) for column in (turns, parents, starts))).canonical()
     if increments:
-        return _assuming(trace, "Each row is read as an increment on the last turn's prompt and answer (--turns).")
+        trace = dataclasses.replace(trace, origin=dataclasses.replace(trace.origin, turns="increments"))
+        return _assuming(
+            trace, "Each row adds to the last turn's prompt and answer, whatever its ids or model (--turns)."
+        )
     return _assuming(trace, "Sharing is assumed, not observed: a turn opens with the last one's prompt, if it fits.")
 
 

@@ -63,7 +63,7 @@ def _run(
 
         options = read_experiment(config, known) | options
     outputs = build(Outputs, {name: options.pop(name) for name in _OUTPUTS if name in options})
-    _check_paths(outputs, options.get("trace", []))
+    _check_paths(outputs, options.get("trace", []), config)
     comparison = simulate(**options)
     document = comparison.to_dict()
     show(FORMATS[outputs.format](document))
@@ -72,8 +72,8 @@ def _run(
     return 2 if any("error" in row for row in document["results"]) else 0
 
 
-def _check_paths(outputs: Outputs, trace: Any) -> None:
-    taken = [*trace] if isinstance(trace, list) else [trace]
+def _check_paths(outputs: Outputs, trace: Any, config: str | None) -> None:
+    taken = [*(trace if isinstance(trace, list) else [trace]), config]
     for path in filter(None, (outputs.report, outputs.requests_out, outputs.save_baseline)):
         taken.append(check_writable(path, taken))
     if outputs.plots:

@@ -36,9 +36,12 @@ class Baseline(msgspec.Struct):
 
 
 def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
-    folder, origin = check_writable(path).parent, study.whole_trace.origin
-    if not origin.paths and origin.format != "generated":
-        raise InputError(f"{origin.name} cannot be read again for a baseline; save the trace to a file, and use that")
+    check_writable(path)
+    folder, origin = folder_of(path), study.whole_trace.origin
+    if not origin.paths and not origin.is_generated:
+        raise InputError(
+            f"{origin.name} cannot be read again as it is, as a baseline needs; save it to a file, and use that"
+        )
     for result in study.results:
         settings = result.scenario.settings
         if result.outcome is None:
@@ -71,4 +74,5 @@ def read_baseline(path: str | os.PathLike[str]) -> Baseline:
 
 
 def folder_of(path: str | os.PathLike[str]) -> Path:
-    return Path(path).expanduser().parent
+    """Through any links, as `..` would lead elsewhere from a linked folder."""
+    return Path(os.path.relpath(Path(path).expanduser().parent.resolve()))

@@ -72,7 +72,7 @@ def _curves(study: Study, found: findings.Findings, sweep: Sweep) -> Study:
     group = [result for result in findings.most_telling(found.groups) if result in study.results]
     serving_only = {"token_eviction": None, "preemption": "recompute", "cpu_capacity": None, "disk_capacity": None}
     plain = [result.scenario.settings.changed(mode="sequential", replicas=1, **serving_only) for result in group]
-    capacities = capacity_range(sweep, plain[0], _CURVE_POINTS)
+    capacities = capacity_range(sweep, plain, _CURVE_POINTS)
     scenarios = [Scenario(settings.changed(capacity=capacity)) for capacity in capacities for settings in plain]
     return Study(sweep, sweep.run(scenarios, "Drawing capacity curves"))
 
@@ -102,12 +102,13 @@ def _break_even(study: Study) -> list[str]:
 
 def _command(study: Study) -> str:
     origin = study.whole_trace.origin
-    generated = origin.format == "generated"
+    generated = origin.is_generated
     made_up = {key: value for key, value in origin.options.items() if generated}
     paths = [os.path.relpath(path) for path in origin.paths] or ["trace.parquet" if generated else "TRACE"]
     settings = {name: values for name, values in study.values.items() if values != [SETTINGS[name].default]}
     reading = {} if generated else {name: [value] for name, value in origin.options.items() if value or name != "seed"}
     target = {"target": [study.sizing["target"]]} if study.sizing and study.sizing["target"] else {}
+    settings |= {"mode": study.values["mode"]} if study.sizing else {}  # a curve's default is another
     words = ["kvsim", "curve" if study.sizing else "compare", *paths, *_flags(reading | settings | target)]
     generate = ["kvsim", "generate", *_flags({key: [value] for key, value in made_up.items()}), "--out", *paths]
     return "\n".join([shlex.join(generate)] * generated + [shlex.join([*words, "--report", "report.html"])])

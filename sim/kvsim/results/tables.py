@@ -140,7 +140,7 @@ def cells_of(rows: list[Document]) -> list[list[str]]:
 def table_of(document: Document) -> list[list[str]]:
     """A curve over capacity alone gets a column for each policy."""
     rows = document["results"]
-    if "sizing" not in document or len([name for name in SETTINGS if name in rows[0]]) > 2:
+    if "sizing" not in document or (SETTINGS.keys() & rows[0]) - {"policy", "capacity"}:
         return cells_of(rows)
     by_capacity: dict[int, dict[str, str]] = {}
     for row in rows:

@@ -1,5 +1,6 @@
 from typing import Any, ClassVar
 
+from kvsim_traces.errors import InputError
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import Name, PromptTokens, Record, Row, Time, Tokens
@@ -24,6 +25,8 @@ class Bailian(Format[BailianRow]):
 
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
+        if options.id_scope == "conversation":
+            raise InputError("Bailian's ids are alike throughout a file; leave --id-scope conversation out")
         self._chats: list[tuple[int, str]] = []
         self._parents: dict[tuple[int, str], tuple[int, str]] = {}
 

@@ -13,7 +13,8 @@ _UNIT_BY_KEY = {squash(name + unit): unit for name in _TIME_NAMES for unit in NS
 
 class TableRow(Row):
     ALIASES: ClassVar = {
-        **dict.fromkeys([*_TIME_NAMES, *_UNIT_BY_KEY, "created_time"], "timestamp"),
+        **dict.fromkeys([*_TIME_NAMES, *(f"{n}_{unit}" for n in _TIME_NAMES for unit in NS_PER_UNIT)], "timestamp"),
+        "created_time": "timestamp",
         **dict.fromkeys(["prompt_tokens", "input_tokens"], "input_length"),
         **dict.fromkeys(["output_tokens", "completion_tokens"], "output_length"),
         **dict.fromkeys(["ids", "block_ids", "block_hashes"], "hash_ids"),
@@ -43,8 +44,9 @@ class Table(Format[TableRow]):
 
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
-        named = (_UNIT_BY_KEY[key] for key in map(squash, sample) if key in _UNIT_BY_KEY)
-        self.time_unit = next(named, self.time_unit)
+        for key in map(squash, [*sample, *(options.columns or {}).values()]):
+            if key in _UNIT_BY_KEY:
+                self.time_unit, self.names_its_unit = _UNIT_BY_KEY[key], True
 
     def add(self, row: TableRow) -> None:
         ids: Any = row.hash_ids
@@ -52,14 +54,15 @@ class Table(Format[TableRow]):
         delay = MISSING if row.delay is None else delay_ns(row.delay)
         if row.tool_wait_ms is not None:
             delay = max(delay, 0) + delay_ns(row.tool_wait_ms)
+        session: object = row.session_id
+        if self.options.assume_history and session not in (None, ""):
+            session = session, scope  # another model cannot use the history
         size, sizes = row.block_size or UNSTATED, None
         if prefix_tokens := self.options.assume_prefix:
             if ids is not None:
                 raise InputError(HAS_IDS)
             ids, size, sizes = [0], EXACT, [min(prefix_tokens, row.input_length)]
-        self.ledger.add(
-            row.timestamp, row.input_length, row.output_length, ids, size, scope, row.session_id, delay, sizes
-        )
+        self.ledger.add(row.timestamp, row.input_length, row.output_length, ids, size, scope, session, delay, sizes)
 
     def finish(self) -> None:
         if tokens := self.options.assume_prefix:

@@ -23,7 +23,12 @@ def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
     delay_ns = np.array(ledger.delay_ns, np.int64)
     values, timed, dated = _values(collector)
     if timed.any():
-        collector.reject(~timed & (delay_ns == MISSING), lambda _: "the time is missing")
+        follows = (
+            (delay_ns != MISSING) & (previous_turn(np.array(ledger.conversation)) >= 0) if not timed.all() else timed
+        )
+        collector.reject(
+            ~timed & ~follows, lambda _: "the time is missing, and only a later turn can have a delay instead"
+        )
     timed &= collector.kept
     unit = None if not timed.any() else "dates" if dated else _unit(collector, values[timed])
     arrival_ns = np.zeros(len(timed), np.int64) if unit is None else _since_start_ns(collector, values, timed, unit)
@@ -87,8 +92,8 @@ def _day_first(collector: Collector, dates: dict[int, str]) -> bool:
 def _unit(collector: Collector, values: Any) -> str:
     """The format's own, unless the times are plainly counted from 1970 in another."""
     own = collector.format.time_unit
-    if collector.options.time_unit:
-        return collector.options.time_unit
+    if collector.options.time_unit or collector.format.names_its_unit:
+        return collector.options.time_unit or own
     middle = float(np.median(values))
     for unit, ns in NS_PER_UNIT.items():
         if unit != own and _YEAR_2001_S <= middle * ns / NS_PER_S < _YEAR_2100_S and values.min() > middle / 2:

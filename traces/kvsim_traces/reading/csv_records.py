@@ -4,19 +4,19 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kvsim_traces.errors import brief
 from kvsim_traces.reading.limits import MAX_LINE_BYTES
-from kvsim_traces.reading.rows import BadRow, Row, takes_list
+from kvsim_traces.reading.rows import BadRow
 from kvsim_traces.reading.sources import Source
 
 _LINES_TO_FIND_HEADER = 30
-_STARTS_AS_NUMBER = re.compile(r"[\s\[+-]*\.?\d")
+_STARTS_AS_NUMBER = re.compile(r"[\s\[+-]*\.?\d(?![a-z]{2}_)")
 _DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+([eE][+-]?\d+)?")
 
 
-def csv_records(source: Source, row_type: type[Row] | None = None) -> Iterator[tuple[int, object]]:
+def csv_records(source: Source, holds_lists: Callable[[str], bool]) -> Iterator[tuple[int, object]]:
     """Each is a dict of the cells that are not empty, or a BadRow."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     first_lines = list(itertools.islice(_lines(source), _LINES_TO_FIND_HEADER))
@@ -25,8 +25,8 @@ def csv_records(source: Source, row_type: type[Row] | None = None) -> Iterator[t
         raise source.error("is neither JSON nor a table with a header row; see docs/traces.md for the formats")
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise source.error(f"the header has {brief(twice)} twice; rename one", -header_line)
-    may_be_decimal = [separator == ";" and not (row_type and takes_list(row_type, name)) for name in header]
-    for line, cells in _rows(_lines(source), separator):
+    may_be_decimal = [separator == ";" and not holds_lists(name) for name in header]
+    for line, cells in _rows(_lines(source), separator, source):
         if line <= -header_line or cells == header:  # joined files repeat their header
             continue
         if isinstance(cells, BadRow):
@@ -44,11 +44,13 @@ def _headers(lines: list[str]) -> Iterator[tuple[int, int, str, list[str]]]:
         rows = [(line, cells) for line, cells in _rows(lines, separator) if isinstance(cells, list)]
         numeric = [any(map(_STARTS_AS_NUMBER.match, cells)) for _, cells in rows]
         for (line, cells), own, below in zip(rows, numeric, [*numeric[1:], True], strict=False):
-            if (width := sum(map(bool, cells))) > 1 and below and not own:
+            if ((width := sum(map(bool, cells))) > 1 or (line, cells) != rows[-1]) and below and not own:
                 yield width, -line, separator, cells
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | BadRow]]:
+def _rows(
+    lines: Iterable[str], separator: str, source: Source | None = None
+) -> Iterator[tuple[int, list[str] | BadRow]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         line = reader.line_num + 1
@@ -57,6 +59,10 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]
         except StopIteration:
             return
         except csv.Error as error:
+            if source and reader.line_num > line:  # skipping it would lose the rows in between
+                raise source.error(
+                    f"a quote opens here and runs on to line {reader.line_num}; close it", line
+                ) from None
             yield line, BadRow(f"not valid CSV ({error}): look for a stray quote")
         else:
             if any(cells):

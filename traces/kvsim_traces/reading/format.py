@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Generic
 
-from kvsim_traces.errors import InputError
+from kvsim_traces.errors import InputError, unknown
 from kvsim_traces.reading.ledger import Ledger
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import R, Record, Row, fields_in
@@ -19,6 +19,7 @@ class Format(Generic[R]):
     """The fields by which it is recognised."""
 
     time_unit = "s"
+    names_its_unit = False
     id_tokens: int | None = None
     """What an id stands for, unless a row, the user or the lengths say otherwise."""
     id_scope = "global"
@@ -31,6 +32,9 @@ class Format(Generic[R]):
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         if options.assume_prefix and not self.may_lack_ids:
             raise InputError(HAS_IDS)
+        for field in options.columns or ():
+            if not fields_in([field], self.row_type):
+                raise unknown("field in --columns", field, [*self.row_type.ALIASES, *self.row_type.__struct_fields__])
         self.options = options
         self.sample = sample
         self.ledger = Ledger(options.id_scope or self.id_scope)

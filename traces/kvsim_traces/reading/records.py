@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,22 +12,26 @@ import numpy as np
 from kvsim_traces.errors import brief
 from kvsim_traces.reading.csv_records import csv_records
 from kvsim_traces.reading.json_records import json_records
-from kvsim_traces.reading.rows import BadRow, Record, Row, squash
+from kvsim_traces.reading.rows import BadRow, Record, Row, squash, takes_list
 from kvsim_traces.reading.sources import Source
 
 Records = Iterator[tuple[int, object]]
 _SAMPLE_RECORDS = 8
+_STARTS_AS_JSON = re.compile(rb"[{\[]|[^\n]*\n\s*\{")  # the first line may be a bad one
 
 
 def records_of(source: Source, row_type: type[Row] | None = None, columns: dict[str, str] | None = None) -> Records:
     """`columns` maps a field to the user's name for it."""
+    fields = {squash(column): field for field, column in (columns or {}).items()}
     if source.frame is not None:
         records = _frame_records(source.frame)
-    elif any(line.lstrip().startswith((b"{", b"[")) for line in source.head()[:4096].split(b"\n", 2)[:2]):
+    elif _STARTS_AS_JSON.match(source.head()):
         records = json_records(source, None if columns else row_type)
     else:
-        records = csv_records(source, row_type)
-    return _renamed(records, columns) if columns else records
+        records = csv_records(
+            source, lambda name: row_type is not None and takes_list(row_type, fields.get(squash(name), name))
+        )
+    return _renamed(records, fields) if columns else records
 
 
 def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
@@ -48,8 +53,8 @@ def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
     return sample
 
 
-def _renamed(records: Records, columns: dict[str, str]) -> Records:
-    names = {squash(field): "" for field in columns} | {squash(column): field for field, column in columns.items()}
+def _renamed(records: Records, fields: dict[str, str]) -> Records:
+    names = {squash(field): "" for field in fields.values()} | fields
     for line, record in records:
         yield line, {names.get(squash(k), k): v for k, v in record.items()} if isinstance(record, dict) else record
 

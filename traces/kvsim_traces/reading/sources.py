@@ -16,7 +16,7 @@ from kvsim_traces.errors import InputError
 from kvsim_traces.reading.limits import MAX_DOCUMENT_BYTES, MAX_EXPANSION, MAX_FILE_BYTES, MAX_LINE_BYTES
 
 _CHUNK_BYTES = 1 << 18
-_DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.\d+)?(\.gz|\.zstd?)?$", re.IGNORECASE)
+DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.\d+)?(\.gz|\.zstd?)?$", re.IGNORECASE)
 _IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; fetch that with `git lfs pull`",
     b"<!doctype html": "is an HTML page, perhaps a download's error page; download the raw file",
@@ -154,7 +154,7 @@ def open_sources(path: str | os.PathLike[str], notes: list[str]) -> list[Source]
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError as error:
         raise InputError(f"{path}: cannot be listed ({error.strerror}); check its permissions") from None
-    data = [name for name in names if _DATA_FILE.search(name) and not (folder / name).is_dir()]
+    data = [name for name in names if DATA_FILE.search(name) and not (folder / name).is_dir()]
     if not data:
         raise InputError(f"{path}: holds no .jsonl, .json, .csv, .tsv or .parquet file; name the files themselves")
     if others := [name for name in names if name not in data]:

@@ -10,9 +10,19 @@ from kvsim_traces.reading.rows import THOUSANDS, BadRow, Time
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[./-](\d\d?)[./-]\d\d")
-_WHOLE_DATE_OR_TIME = re.compile(
-    r"\d[./-]\d\d?[./-]\d|[a-z]{3}.*\d{4}|\d[ -][a-z]{3}[ -]\d|\d:\d\d:\d\d", re.IGNORECASE
-)
+_WHOLE_DATE = re.compile(r"\d[./-]\d\d?[./-]\d|[a-z]{3}.*\d{4}|\d[ -][a-z]{3}[ -]\d", re.IGNORECASE)
+_ZONE_HOURS = {
+    "EST": -5,
+    "EDT": -4,
+    "CST": -6,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "CET": 1,
+    "CEST": 2,
+}
 
 
 def as_number(value: Time) -> int | float | None:
@@ -66,10 +76,15 @@ def _spelled_otherwise(text: str, day_first: bool) -> datetime.datetime:
     from dateutil import parser
 
     try:
-        if len(text) < 100 and _WHOLE_DATE_OR_TIME.search(text):
+        if len(text) < 100 and _WHOLE_DATE.search(text):
             day_first = day_first and bool(_DAY_AND_MONTH.match(text))
-            date = parser.parse(text, default=_EPOCH, dayfirst=day_first, tzinfos=lambda _, offset_s: offset_s or 0)
+            signed = re.sub(r"(UTC|GMT)(?=[+-])", " ", text)  # dateutil would read UTC+2 as POSIX does, westwards
+            date = parser.parse(signed, default=_EPOCH, dayfirst=day_first, tzinfos=_offset_s)
             return date.astimezone(datetime.UTC)
-    except (ValueError, ArithmeticError):
+    except (ValueError, ArithmeticError, KeyError):
         pass
-    raise BadRow(f"the time is {brief(text)}: expected a number, or a date such as 2024-05-31 14:00:05.250")
+    raise BadRow(f"the time is {brief(text)}: expected a number, or a date such as 2024-05-31 14:00:05.25+02:00")
+
+
+def _offset_s(zone: str | None, offset_s: int | None) -> int:
+    return (offset_s or 0) if zone is None or offset_s is not None else _ZONE_HOURS[zone] * 3600
