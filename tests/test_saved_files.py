@@ -137,6 +137,7 @@ def test_bad_values_name_their_line(tmp_path, key, value):
         (b'time,prompt_tokens\n1,5\n2,"5\n3,5\n', "line 3: a quote opens here"),
         (b'{"timestamp": 0, "input_length": 5}\n{"delay": 9, "input_length": 5}', "line 2: the time is missing"),
         (b"time,prompt_tokens\n23:59:58,5\n", "line 2: the time is '23:59:58'"),
+        (b"time;prompt_tokens\n250;5\n4.000;5\n", "line 3: .*thousands or decimals"),
         (b"time,prompt_tokens\n59:58.2,5\n", "line 2: the time is '59:58.2'"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from kvsim_traces.errors import brief
 from kvsim_traces.reading.limits import MAX_LINE_BYTES
-from kvsim_traces.reading.rows import BadRow
+from kvsim_traces.reading.rows import THOUSANDS, BadRow
 from kvsim_traces.reading.sources import Source
 
 _LINES_TO_FIND_HEADER = 30
 _STARTS_AS_NUMBER = re.compile(r"[\s\[+-]*\.?\d(?![a-z]{2}_)")
+_DECIMAL_POINT = re.compile(r"(^|;)(0\.\d+|\d+\.(\d\d?|\d{4,}))\s*(;|$)")
 _DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+([eE][+-]?\d+)?")
 
 
@@ -25,7 +26,8 @@ def csv_records(source: Source, holds_lists: Callable[[str], bool]) -> Iterator[
         raise source.error("is neither JSON nor a table with a header row; see docs/traces.md for the formats")
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise source.error(f"the header has {brief(twice)} twice; rename one", -header_line)
-    may_be_decimal = [separator == ";" and not holds_lists(name) for name in header]
+    points_part_decimals = any(_DECIMAL_POINT.search(line) for line in first_lines[-header_line:])
+    may_be_decimal = [separator == ";" and not points_part_decimals and not holds_lists(name) for name in header]
     for line, cells in _rows(_lines(source), separator, source):
         if line <= -header_line or cells == header:  # joined files repeat their header
             continue
@@ -79,4 +81,7 @@ def _lines(source: Source) -> Iterator[str]:
 
 
 def _with_point(cell: str) -> str:
+    """Swaps the two marks, so that 0,5 is a half, and 4.000 is four thousand or is refused as ambiguous."""
+    if re.fullmatch(THOUSANDS, cell) and "." in cell:
+        return cell.replace(".", ",")
     return cell.replace(".", "").replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell

@@ -31,7 +31,7 @@ def as_number(value: Time) -> int | float | None:
         return value
     text = value.strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise BadRow(f"the time is {brief(text)}, where the comma may part thousands or decimals: write plain digits")
+        raise BadRow(f"the time is {brief(text)}, where the mark may part thousands or decimals: write plain digits")
     if grouped := re.fullmatch(THOUSANDS + r"([.,]\d+)?", text):
         text = text if grouped[1] == "." and not grouped[2] and not grouped[3] else text.replace(grouped[1], "")
     for parse in (int, float):
