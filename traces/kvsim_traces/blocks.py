@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from kvsim_traces.interrupts import heed_ctrl_c
+
 
 class Lane:
     """The blocks from `first` on that one request was the first to bring. A block is named (lane, position)."""
@@ -41,6 +43,8 @@ class Blocks:
         self.answers_recur = answers_recur
         lanes: list[Lane] = []
         for index, parent_index in enumerate(lane_parent):
+            if index % 1024 == 0:
+                heed_ctrl_c()
             first = lane_start[index] // block_size  # a block belongs to the lane of its last token
             parent = lanes[parent_index] if parent_index >= 0 else None
             if parent is not None and parent.first == first:
@@ -63,6 +67,8 @@ class Blocks:
         stored = [0] * self.lane_count  # where each lane's stored blocks end
         hits: list[int] = []
         for request, prompt_tokens in enumerate(self.prompt_tokens):
+            if request % 1024 == 0:
+                heed_ctrl_c()
             end = self.reusable_tokens(request) // size
             found = 0
             lane: Lane | None = self.tips[request]

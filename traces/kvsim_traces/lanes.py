@@ -7,6 +7,8 @@ an eviction policy who will return.
 
 from typing import Final
 
+from kvsim_traces.interrupts import heed_ctrl_c
+
 NO_LANE: Final = -1
 
 
@@ -56,6 +58,8 @@ def renumber(
     # For each old lane, the (end, new lane) of each stretch that a request has claimed so far.
     claims: dict[int, list[tuple[int, int]]] = {}
     for request, tip in enumerate(tips):
+        if request % 1024 == 0:
+            heed_ctrl_c()
         fresh = len(new_parent)
         lane, end = tip, lengths[request]
         known_lane, known_end = NO_LANE, 0

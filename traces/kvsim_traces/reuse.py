@@ -5,6 +5,7 @@ requests used last, which a Fenwick tree counts, and those before it that its ow
 """
 
 from kvsim_traces.blocks import Blocks, segment_end
+from kvsim_traces.interrupts import heed_ctrl_c
 
 
 class Reuses:
@@ -89,5 +90,7 @@ class Reuses:
 def reuses_of(blocks: Blocks) -> Reuses:
     reuses = Reuses(blocks)
     for request in range(len(blocks.prompt_tokens)):
+        if request % 1024 == 0:
+            heed_ctrl_c()
         reuses.add(request)
     return reuses

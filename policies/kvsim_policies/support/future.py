@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kvsim_policies.run import Run
 from kvsim_traces.blocks import Blocks, Lane
+from kvsim_traces.interrupts import heed_ctrl_c
 
 
 class _Use:
@@ -27,6 +28,8 @@ class Uses:
         self.first: list[_Use | None] = [None] * blocks.lane_count
         size = blocks.block_size
         for request in range(self.requests - 1, -1, -1):
+            if request % 1024 == 0:
+                heed_ctrl_c()
             end = (blocks.prompt_tokens[request] - 1) // size
             needs_blocks = (blocks.reusable_tokens(request) + size - 1) // size
             lane: Lane | None = blocks.tips[request]

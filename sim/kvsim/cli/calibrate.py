@@ -3,8 +3,8 @@
 from kvsim.cli.flags import command
 from kvsim.cli.output import show, tell
 from kvsim.costs.hf_config import load_model
+from kvsim.results.grids import aligned
 from kvsim.results.kernel_timings import kernel_timings
-from kvsim.results.tables import aligned
 from kvsim_traces.errors import InputError
 from kvsim_traces.files import check_writable
 from kvsim_traces.options import Option, integer, switch, text

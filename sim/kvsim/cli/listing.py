@@ -8,7 +8,7 @@ from kvsim.cli.output import show
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
 from kvsim.plugins import find_class
-from kvsim.results.tables import aligned
+from kvsim.results.grids import aligned
 from kvsim.serving.routers import ROUTERS, Router
 from kvsim.units import format_bytes
 from kvsim_policies import POLICIES

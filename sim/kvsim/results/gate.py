@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kvsim.results import tables
+from kvsim.results.conventions import Document, conventions, name_of
 from kvsim.results.escaping import markdown_text, terminal_text
-from kvsim.results.tables import Document
-from kvsim.settings import SETTINGS
+from kvsim.results.grids import aligned, markdown_table
 
 _RATES = {"hit rate": ("hit_tokens", "prompt_tokens"), "FLOPs saved": ("flops_saved", "flops_total")}
 
@@ -19,7 +18,7 @@ class _Row:
 
     @property
     def name(self) -> str:
-        return ", ".join(str(v) if k == "policy" else f"{k} {v}" for k, v in self.before.items() if k in SETTINGS)
+        return name_of(self.before)
 
     def percents(self, rate: str) -> tuple[Fraction, ...]:
         """Exact, so that no tolerance is needed where nothing has changed."""
@@ -75,8 +74,8 @@ class Check:
 
     def to_markdown(self) -> str:
         verdict, *faults = map(markdown_text, self._verdict())
-        remarks = [f"- {line}" for line in [*faults, *map(markdown_text, tables.conventions(self._after))]]
-        return "\n".join([f"**{verdict}**", "", tables.markdown_table(self._cells()), "", *remarks])
+        remarks = [f"- {line}" for line in [*faults, *map(markdown_text, conventions(self._after))]]
+        return "\n".join([f"**{verdict}**", "", markdown_table(self._cells()), "", *remarks])
 
     def to_junit(self) -> str:
         from xml.etree import ElementTree
@@ -96,7 +95,7 @@ class Check:
         return self.passed
 
     def __repr__(self) -> str:
-        lines = [*map(terminal_text, tables.conventions(self._after)), "", tables.aligned(self._cells()), ""]
+        lines = [*map(terminal_text, conventions(self._after)), "", aligned(self._cells()), ""]
         return "\n".join([*lines, *map(terminal_text, self._verdict())])
 
     def _verdict(self) -> list[str]:

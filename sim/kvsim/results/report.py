@@ -12,6 +12,7 @@ import jinja2
 
 from kvsim.results import chart, findings, tables, trace_summary
 from kvsim.results.break_even import verdict
+from kvsim.results.conventions import Document, conventions, sizing_lines
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
 from kvsim.results.study import Study, distinct
@@ -41,10 +42,10 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = environment.get_template("report.html").render(
         title=study.trace.origin.name,
-        answer=found.answer() + tables.sizing_lines(document),
+        answer=found.answer() + sizing_lines(document),
         warnings=[note for note in document["notes"] if note.startswith(("Warning:", "Error:"))],
         table=_table(study, found, document["results"]),
-        conventions=tables.conventions(document),
+        conventions=conventions(document),
         windows=findings.WINDOWS,
         matters_points=findings.MATTERS_POINTS,
         scope=plots.scope,
@@ -77,7 +78,7 @@ def _curves(study: Study, found: findings.Findings, sweep: Sweep) -> Study:
     return Study(sweep, sweep.run(scenarios, "Drawing capacity curves"))
 
 
-def _table(study: Study, found: findings.Findings, rows: list[tables.Document]) -> dict[str, Any]:
+def _table(study: Study, found: findings.Findings, rows: list[Document]) -> dict[str, Any]:
     """Each cell is its text and the value that it sorts by."""
     columns = tables.columns_of(rows)
     titles = [column.title for column in columns]

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from kvsim.metrics import Metrics, Result
-from kvsim.results.tables import Document, format_capacity
+from kvsim.results.conventions import Document
+from kvsim.results.tables import format_capacity
 from kvsim.sweep import Sweep
 from kvsim.version import VERSION
 from kvsim_traces.inspection import describe

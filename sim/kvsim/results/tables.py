@@ -1,18 +1,16 @@
 """A comparison's JSON document as a table for people: plain text, Markdown or CSV."""
 
-import csv
 import html
-import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-from kvsim.results.escaping import csv_cell, markdown_text, terminal_text
+from kvsim.results.conventions import Document, conventions, sizing_lines
+from kvsim.results.escaping import markdown_text, terminal_text
+from kvsim.results.grids import aligned, csv_text, markdown_table
 from kvsim.settings import SETTINGS
-from kvsim.units import format_bytes, format_flops, format_ms, format_s
-
-Document: TypeAlias = dict[str, Any]
+from kvsim.units import format_bytes, format_flops, format_ms
 
 
 @dataclass(frozen=True)
@@ -82,56 +80,6 @@ def columns_of(rows: list[Document]) -> list[TableColumn]:
     ]
 
 
-def trace_line(trace: Document) -> str:
-    read_as = [trace["format"]]
-    read_as += [f"{trace['block_size']} tokens an id"] if (trace["block_size"] or 0) > 1 else []
-    read_as += [f"times in {trace['time_unit']}"] if trace["time_unit"] else []
-    return (
-        f"Trace: {trace['name']} ({', '.join(read_as)}): {trace['requests']:,} requests, "
-        f"{trace['prompt_tokens']:,} prompt tokens, {format_s(trace['duration_s'])}"
-    )
-
-
-def reading_line(trace: Document) -> str:
-    rows = "increments on the last turn" if trace["turns"] == "increments" else "whole prompts"
-    return f"Rows are {rows}; answers {'recur' if trace['answers_recur'] else 'are not assumed to recur'}."
-
-
-def conventions(document: Document) -> list[str]:
-    """What a reader must know to compare these figures with any others."""
-    trace, config = document["trace"], document["config"]
-
-    def said(name: str) -> str:
-        values = config[name] if isinstance(config[name], list) else [config[name]]
-        return " / ".join(
-            f"{value:g}" if isinstance(value, float) else str("none" if value is None else value) for value in values
-        )
-
-    lines = [
-        trace_line(trace),
-        f"Setup: {said('model')} on {said('tp')} x {said('gpu')}, {said('engine')} rules, {said('mode')} mode, "
-        f"{said('block_size')}-token blocks, warm-up {said('warmup')}, speedup {said('speedup')}",
-        *_tiers_and_fleet(config, said),
-        "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
-    ]
-    if "sizing" in document:
-        ceilings = {f"{row['ceiling_hit_rate']:.2%}": None for row in document["results"] if "error" not in row}
-        lines.append(f"Curve: hit rate / share of prefill FLOPs saved. The ceiling is {' / '.join(ceilings)}.")
-    return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
-
-
-def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
-    shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
-    parts = [f"{said('replicas')} replicas, {said('router')} router"] * (config["replicas"] != 1)
-    parts += [
-        f"{name} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
-        for name, key in (("CPU", "cpu_capacity"), ("disk", "disk_capacity"))
-        if config[key]
-    ]
-    parts += [f"preemption by {said('preemption')}"] * (config["preemption"] != "recompute")
-    return [f"With: {'; '.join(parts)}"] * bool(parts)
-
-
 def cells_of(rows: list[Document]) -> list[list[str]]:
     columns = columns_of(rows)
     return [[column.title for column in columns], *([column.cell(row) for column in columns] for row in rows)]
@@ -149,44 +97,6 @@ def table_of(document: Document) -> list[list[str]]:
         by_capacity.setdefault(row["capacity_bytes"], {})[row["policy"]] = cell
     policies = dict.fromkeys(row["policy"] for row in rows)
     return [["capacity", *policies], *([format_capacity(size), *cells.values()] for size, cells in by_capacity.items())]
-
-
-def sizing_lines(document: Document) -> list[str]:
-    lines = []
-    for row in document.get("sizing", []):
-        name = ", ".join(str(row[key]) if key == "policy" else f"{key} {row[key]}" for key in row if key in SETTINGS)
-        needs = (
-            row["capacity_bytes"] and f"needs {format_bytes(row['capacity_bytes'])} ({row['capacity_blocks']:,} blocks)"
-        )
-        lines.append(
-            f"For {100 * document['target']:g}% of the ceiling, {name} {needs or 'falls short at any capacity'}."
-        )
-    return lines
-
-
-def aligned(cells: list[list[str]], left: int = 1) -> str:
-    """Text columns, the first `left` of them flush left. Nothing is wrapped or cut, however narrow the terminal."""
-    cells = [[terminal_text(cell) for cell in row] for row in cells]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join((cell.ljust if index < left else cell.rjust)(widths[index]) for index, cell in enumerate(row))
-        for row in [cells[0], ["-" * width for width in widths], *cells[1:]]
-    ]
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def markdown_table(cells: list[list[str]]) -> str:
-    rows = [[markdown_text(cell) for cell in row] for row in cells]
-    rule = ["---", *["--:"] * (len(cells[0]) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
-
-
-def csv_text(keys: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(keys)
-    writer.writerows(map(csv_cell, row) for row in rows)
-    return text.getvalue()
 
 
 def as_text(document: Document) -> str:

@@ -1,0 +1,75 @@
+"""The sentences around a table: what was read, what was simulated, and what a curve found."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from kvsim.settings import SETTINGS
+from kvsim.units import format_bytes, format_s
+
+Document: TypeAlias = dict[str, Any]
+"""What a command prints as JSON."""
+
+
+def name_of(row: Document) -> str:
+    """Its policy, and its values of the other settings that vary."""
+    return ", ".join(str(row[key]) if key == "policy" else f"{key} {row[key]}" for key in row if key in SETTINGS)
+
+
+def trace_line(trace: Document) -> str:
+    read_as = [trace["format"]]
+    read_as += [f"{trace['block_size']} tokens an id"] if (trace["block_size"] or 0) > 1 else []
+    read_as += [f"times in {trace['time_unit']}"] if trace["time_unit"] else []
+    return (
+        f"Trace: {trace['name']} ({', '.join(read_as)}): {trace['requests']:,} requests, "
+        f"{trace['prompt_tokens']:,} prompt tokens, {format_s(trace['duration_s'])}"
+    )
+
+
+def reading_line(trace: Document) -> str:
+    rows = "increments on the last turn" if trace["turns"] == "increments" else "whole prompts"
+    return f"Rows are {rows}; answers {'recur' if trace['answers_recur'] else 'are not assumed to recur'}."
+
+
+def conventions(document: Document) -> list[str]:
+    """What a reader must know to compare these figures with any others."""
+    trace, config = document["trace"], document["config"]
+
+    def said(name: str) -> str:
+        values = config[name] if isinstance(config[name], list) else [config[name]]
+        return " / ".join(
+            f"{value:g}" if isinstance(value, float) else str("none" if value is None else value) for value in values
+        )
+
+    lines = [
+        trace_line(trace),
+        f"Setup: {said('model')} on {said('tp')} x {said('gpu')}, {said('engine')} rules, {said('mode')} mode, "
+        f"{said('block_size')}-token blocks, warm-up {said('warmup')}, speedup {said('speedup')}",
+        *_tiers_and_fleet(config, said),
+        "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
+    ]
+    if "sizing" in document:
+        ceilings = {f"{row['ceiling_hit_rate']:.2%}": None for row in document["results"] if "error" not in row}
+        lines.append(f"Curve: hit rate / share of prefill FLOPs saved. The ceiling is {' / '.join(ceilings)}.")
+    return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
+
+
+def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
+    shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
+    parts = [f"{said('replicas')} replicas, {said('router')} router"] * (config["replicas"] != 1)
+    parts += [
+        f"{name} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
+        for name, key in (("CPU", "cpu_capacity"), ("disk", "disk_capacity"))
+        if config[key]
+    ]
+    parts += [f"preemption by {said('preemption')}"] * (config["preemption"] != "recompute")
+    return [f"With: {'; '.join(parts)}"] * bool(parts)
+
+
+def sizing_lines(document: Document) -> list[str]:
+    lines = []
+    for row in document.get("sizing", []):
+        verdict = "falls short at any capacity"
+        if row["capacity_bytes"]:
+            verdict = f"needs {format_bytes(row['capacity_bytes'])} ({row['capacity_blocks']:,} blocks)"
+        lines.append(f"For {100 * document['target']:g}% of the ceiling, {name_of(row)} {verdict}.")
+    return lines
