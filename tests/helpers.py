@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import strategies as st
 
 import kvsim
 
@@ -17,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "golden"
 SAMPLES = ROOT / "traces" / "samples"
 DATA = Path(os.environ.get("KVSIM_TEST_DATA", ROOT.parent / "shared"))
+seeds = st.sampled_from(range(10_000))  # `integers` would also draw on the constants of whatever source is loaded
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="set KVSIM_TEST_DATA to the folder with the public traces")
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import kvsim
 import oracle
-from helpers import GOLDEN, hits, needs_data, public_trace, random_rows, row, trace_of
+from helpers import GOLDEN, hits, needs_data, public_trace, random_rows, row, seeds, trace_of
 from kvsim.cache.lru_stack import LruStack
 
 
@@ -23,7 +23,7 @@ def test_one_pass_equals_the_oracle_wherever_it_claims_to():
     assert exact > 200
 
 
-@given(seed=st.integers(0, 2**32), recur=st.booleans())
+@given(seed=seeds, recur=st.booleans())
 def test_a_curve_equals_single_runs(seed, recur):
     trace = trace_of(random_rows(seed, 12), 8, answers_recur=recur)
     summary = kvsim.curve(trace, "lru", block_size=4, points=5).summary

@@ -8,12 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kvsim
-from helpers import random_rows, random_scheduler, row, run, trace_of
+from helpers import random_rows, random_scheduler, row, run, seeds, trace_of
 from kvsim.assembly import Assembly
 from kvsim.serving.routers import ROUTERS
 from kvsim_policies import POLICIES
 
-seeds = st.integers(0, 2**32)
 ANY_POLICY = [name for name in POLICIES if name != "marconi"]
 
 

@@ -40,6 +40,7 @@ def test_every_format_has_a_sample():
 
 
 @needs_data
+@pytest.mark.one_build
 @pytest.mark.parametrize(
     ("name", "requests", "tokens", "hit_tokens"),
     [

@@ -25,6 +25,7 @@ def test_edge_trace(path):
 
 
 @needs_data
+@pytest.mark.one_build
 @pytest.mark.parametrize(
     "path", [p for p in sorted(DATA.glob("golden/sglang/*.json")) if "edge" not in p.name], ids=lambda path: path.stem
 )

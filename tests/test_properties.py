@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 import kvsim
 import oracle
-from helpers import hits, random_rows, random_scheduler, run, trace_of
+from helpers import hits, random_rows, random_scheduler, run, seeds, trace_of
 from kvsim_policies import POLICIES
 
-seeds = st.integers(0, 2**32)
 block_sizes = st.sampled_from([2, 4, 8, 12])
 
 

@@ -180,6 +180,7 @@ def mutated(data, rng):
         "openai_batch.jsonl",
     ],
 )
+@pytest.mark.one_build
 def test_fuzzing_finds_no_traceback(tmp_path, name, request):
     options = {"tokenizer": request.getfixturevalue("tokenizer")} if name.startswith(("sharegpt", "openai")) else {}
     for side_file in SAMPLES.glob("ragpulse/[1-9]*"):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import ROOT, random_rows, random_scheduler, row, run, trace_of
+from helpers import ROOT, random_rows, random_scheduler, row, run, seeds, trace_of
 from kvsim.token_eviction import TokenEvictor, rotate_keys
 from kvsim_policies.token_eviction.choice import adaptive_rkv, key_diversity
 
@@ -89,7 +89,7 @@ def test_the_cap_saves_memory_and_costs_hits():
 
 
 @settings(max_examples=40)
-@given(seed=st.integers(0, 2**32), policy=st.sampled_from(["lru", "arc", "learned"]), kvcrush=st.integers(0, 2))
+@given(seed=seeds, policy=st.sampled_from(["lru", "arc", "learned"]), kvcrush=st.integers(0, 2))
 def test_jumping_equals_stepping_under_a_cap(seed, policy, kvcrush):
     setup = {"block_size": 4, "token_eviction": f"start=4:recent=4:max=16:kvcrush={kvcrush}", **random_scheduler(seed)}
     trace = trace_of(random_rows(seed), 8)

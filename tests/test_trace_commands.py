@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kvsim
-from helpers import SAMPLES, hits, random_rows, row, trace_of, write_rows
+from helpers import SAMPLES, hits, random_rows, row, seeds, trace_of, write_rows
 from kvsim_traces.fetch import PUBLIC_TRACES
 from kvsim_traces.files import cache_folder
 
@@ -54,7 +54,7 @@ def test_parquet_files_merge_without_sharing():
     assert hits(kvsim.load_trace([SAMPLES / "v1.parquet"] * 2)) == [0, 0, 512, 512, 1024, 1024]
 
 
-@given(seed=st.integers(0, 2**32), name=st.sampled_from(["t.parquet", "t.jsonl", "t.jsonl.gz", "t.jsonl.zst"]))
+@given(seed=seeds, name=st.sampled_from(["t.parquet", "t.jsonl", "t.jsonl.gz", "t.jsonl.zst"]))
 def test_a_saved_trace_gives_the_same_hits(tmp_path_factory, seed, name):
     trace, path = trace_of(random_rows(seed), 8), tmp_path_factory.mktemp("saved") / name
     trace.save(path)

@@ -23,6 +23,7 @@ class SequentialPool:
         size, prompt_tokens = blocks.block_size, blocks.prompt_tokens[request]
         tokens = blocks.reusable_tokens(request)
         end = (tokens + size - 1) // size
+        pool.step += 1
         if end > pool.capacity:
             return UNSERVABLE
         pool.now_ns = blocks.arrival_ns[request]
@@ -40,7 +41,6 @@ class SequentialPool:
         if pool.states is not None:
             pool.states.checkpoint(hold.path, matched, prompt_tokens, hits * size, prompt_tokens)
         pool.release(hold)
-        pool.step += 1
         return hits * size
 
     def _serve_with_tiers(self, offload: Offload, hold: Hold, tokens: int) -> int:
@@ -56,7 +56,6 @@ class SequentialPool:
         offload.land_all()
         offload.spill()
         offload.land_all()
-        pool.step += 1
         self.cpu_hit_tokens[hold.request] = (found.cpu - found.gpu) * size
         self.disk_hit_tokens[hold.request] = (found.disk - found.cpu) * size
         return found.disk * size
