@@ -131,9 +131,13 @@ def recompute_ns(cost: StepCost, before: int, tokens: int, chunk_tokens: int) ->
     alone = Batch(cost)
     alone.add(before + tokens, 1, True)
     total_ps, end = -alone.duration_ps(), before + tokens + 1
+    stride = max(
+        tokens // chunk_tokens // 32, 1
+    )  # a chunk's time is linear in its place, so a middle one speaks for many
     while before < end:
         batch, chunk = Batch(cost), min(end - before, chunk_tokens)
-        batch.add(before, chunk, before + chunk == end)
-        total_ps += batch.duration_ps()
-        before += chunk
+        count = stride if before + stride * chunk < end else 1
+        batch.add(before + (count - 1) * chunk // 2, chunk, before + chunk == end)
+        total_ps += count * batch.duration_ps()
+        before += count * chunk
     return max(total_ps, 0) // PS_PER_NS
