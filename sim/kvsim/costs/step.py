@@ -32,6 +32,11 @@ class Curve:
         return ys[lo] + (ys[hi] - ys[lo]) * float(x - xs[lo]) / float(xs[hi] - xs[lo])
 
 
+def times(count: int, duration_ps: int) -> int:
+    """The product. With a factor above 2^30, compiled code would use big integers: slow, and fatal on Ctrl-C."""
+    return (count * (duration_ps >> 29) << 29) + count * (duration_ps & (1 << 29) - 1)
+
+
 def constant(value: float) -> Curve:
     return Curve([0], [value])
 
@@ -138,6 +143,6 @@ def recompute_ns(cost: StepCost, before: int, tokens: int, chunk_tokens: int) ->
         batch, chunk = Batch(cost), min(end - before, chunk_tokens)
         count = stride if before + stride * chunk < end else 1
         batch.add(before + (count - 1) * chunk // 2, chunk, before + chunk == end)
-        total_ps += count * batch.duration_ps()
+        total_ps += times(count, batch.duration_ps())
         before += count * chunk
     return max(total_ps, 0) // PS_PER_NS

@@ -7,7 +7,7 @@ or `interrupt` to change something, and finds just what single steps would have 
 
 from typing import Final
 
-from kvsim.costs.step import PS_PER_NS, Batch, StepCost
+from kvsim.costs.step import PS_PER_NS, Batch, StepCost, times
 from kvsim.serving.job import NEVER
 from kvsim.serving.scheduler import Scheduler
 
@@ -125,7 +125,7 @@ class Replica:
             pool.now_ns = self._step_end_ns
             self.scheduler.decode(stride)
             self._account(stride, self._planned_ps(stride))
-            self._next_step_ps += stride * self._growth_ps
+            self._next_step_ps += times(stride, self._growth_ps)
         self._planned -= steps
 
     def _account(self, steps: int, duration_ps: int) -> None:
@@ -138,7 +138,7 @@ class Replica:
         self.peak_running = max(self.peak_running, len(self.scheduler.running))
 
     def _planned_ps(self, steps: int) -> int:
-        return steps * self._next_step_ps + steps * (steps - 1) // 2 * self._growth_ps
+        return times(steps, self._next_step_ps) + times(steps * (steps - 1) // 2, self._growth_ps)
 
     def _end_after_ns(self, steps: int) -> int:
         return self._step_end_ns + (self._carry_ps + self._planned_ps(steps)) // PS_PER_NS
