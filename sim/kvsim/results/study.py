@@ -68,11 +68,12 @@ class Study:
 
     def document(self) -> Document:
         config = {name: values if len(values) > 1 else values[0] for name, values in self.values.items()}
+        timings = distinct(result.scenario.timing for result in self.results if result.scenario.timing != "none")
         return {
             "schema": SCHEMA,
             "kvsim": VERSION,
             "trace": describe(self.trace),
-            "config": config | {"timing": "; ".join(distinct(result.scenario.timing for result in self.results))},
+            "config": config | {"timing": "; ".join(timings) or "none"},
             "results": self.rows(),
             **(self.sizing or {}),
             "notes": self.notes(),
