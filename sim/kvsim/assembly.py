@@ -48,7 +48,7 @@ class Assembly:
 
     def dispatcher(self, views: list[ReplicaView]) -> Dispatcher:
         conversations = self._workload.trace.conversation.tolist()
-        return Dispatcher(self._settings.router.new().route, views, self._workload.blocks, conversations)
+        return Dispatcher(self._settings.router.new().route, views, self._settings.block_size, conversations)
 
     def _gpu_pool(self, replica: int) -> BlockPool:
         settings, blocks = self._settings, self._scenario.capacity_blocks

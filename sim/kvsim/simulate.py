@@ -18,6 +18,7 @@ from kvsim.serving.job import NEVER, Log
 from kvsim.serving.replica import Replica
 from kvsim.serving.scheduler import Scheduler
 from kvsim.workload import Workload
+from kvsim_traces.blocks import Request
 from kvsim_traces.errors import InputError
 from kvsim_traces.memory import collect_newest, gc_paused
 from kvsim_traces.trace import Column
@@ -69,10 +70,10 @@ def ceiling_tokens(workload: Workload, scenario: Scenario) -> Column:
     return known[rules]
 
 
-def _one_by_one(workload: Workload, serve: Callable[[int], int], progress: Progress) -> Outcome:
-    requests = range(len(workload.trace))
+def _one_by_one(workload: Workload, serve: Callable[[Request], int], progress: Progress) -> Outcome:
+    requests = workload.blocks.requests
     hits: list[int] = []
-    for start in requests[::_SLICE_REQUESTS]:
+    for start in range(0, len(requests), _SLICE_REQUESTS):
         hits += map(serve, requests[start : start + _SLICE_REQUESTS])
         progress(len(hits))
     hit_tokens = np.array(hits, np.int64)
@@ -81,7 +82,7 @@ def _one_by_one(workload: Workload, serve: Callable[[int], int], progress: Progr
 
 def _sglang(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
     policy = Assembly(workload, scenario).started(scenario.settings.policy.new(), scenario.capacity_blocks)
-    cache = RadixCache(workload.blocks, scenario.capacity_blocks, policy)
+    cache = RadixCache(scenario.settings.block_size, scenario.capacity_blocks, policy)
     outcome = _one_by_one(workload, cache.serve, progress)
     outcome.totals["evicted_blocks"] = cache.evicted_blocks
     return outcome
@@ -96,21 +97,19 @@ def _marconi(workload: Workload, scenario: Scenario, progress: Progress) -> Outc
     if policy := marconi_policy(scenario.settings.policy.new()):
         Assembly(workload, scenario).started(policy, scenario.capacity_blocks)
     sizes = scenario.capacity_bytes, scenario.settings.model.state_bytes, scenario.block_bytes
-    outcome = _one_by_one(workload, CheckpointCache(workload.blocks, *sizes, policy).serve, progress)
+    outcome = _one_by_one(workload, CheckpointCache(workload.blocks.requests, *sizes, policy).serve, progress)
     outcome.totals |= {"alpha": policy.alpha or 0.0} if policy else {}
     return outcome
 
 
 def _sequential(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
-    assembly, blocks = Assembly(workload, scenario), workload.blocks
-    caches = [SequentialPool(blocks, pool, offload) for pool, offload in assembly.caches()]
+    assembly = Assembly(workload, scenario)
+    caches = [SequentialPool(scenario.settings.block_size, pool, offload) for pool, offload in assembly.caches()]
     if len(caches) == 1:
         outcome = _one_by_one(workload, caches[0].serve, progress)
     else:
         dispatcher = assembly.dispatcher([ReplicaView(cache.pool, cache.offload, None) for cache in caches])
-        outcome = _one_by_one(
-            workload, lambda r: caches[dispatcher.dispatch(r, blocks.arrival_ns[r])].serve(r), progress
-        )
+        outcome = _one_by_one(workload, lambda r: caches[dispatcher.dispatch(r, r.arrival_ns)].serve(r), progress)
         outcome.requests["replica"] = np.array(dispatcher.chosen)
     if offloads := [cache.offload for cache in caches if cache.offload]:
         for name in ("cpu_hit_tokens", "disk_hit_tokens"):
@@ -131,7 +130,7 @@ def _serving(workload: Workload, scenario: Scenario, progress: Progress) -> Outc
         for pool, offload in caches
     ]
     dispatcher = assembly.dispatcher([ReplicaView(r.pool, r.scheduler.offload, r) for r in replicas])
-    cluster = Cluster(replicas, dispatcher, blocks.arrival_ns, workload.next_turns, log)
+    cluster = Cluster(replicas, dispatcher, blocks.requests, workload.next_turns, log)
     cluster.run(progress)
 
     columns = log.columns(scenario.offloads) | ({"replica": dispatcher.chosen} if len(replicas) > 1 else {})

@@ -1,4 +1,4 @@
-"""A trace as seen at one block size, in the plain lists that the compiled core reads. Compiled."""
+"""A trace as seen at one block size, in the plain objects that the compiled core reads. Compiled."""
 
 from __future__ import annotations
 
@@ -24,6 +24,19 @@ class Lane:
         return path
 
 
+class Request:
+    def __init__(
+        self, index: int, arrival_ns: int, prompt_tokens: int, output_tokens: int, answer_recurs: bool, tip: Lane
+    ) -> None:
+        self.index = index
+        self.arrival_ns = arrival_ns
+        self.prompt_tokens = prompt_tokens
+        self.output_tokens = output_tokens
+        # The tokens that leave KV for others. The last token of an answer never gets any.
+        self.reusable_tokens = prompt_tokens + (max(output_tokens - 1, 0) if answer_recurs else 0)
+        self.tip = tip
+
+
 class Blocks:
     def __init__(
         self,
@@ -37,9 +50,6 @@ class Blocks:
         answers_recur: bool,
     ) -> None:
         self.block_size = block_size
-        self.arrival_ns = arrival_ns
-        self.prompt_tokens = prompt_tokens
-        self.output_tokens = output_tokens
         self.answers_recur = answers_recur
         lanes: list[Lane] = []
         for index, parent_index in enumerate(lane_parent):
@@ -51,34 +61,29 @@ class Blocks:
                 parent = parent.parent  # too short to own a block on this path
             lanes.append(Lane(index, parent, first))
         self.lane_count = len(lanes)
-        self.tips = [lanes[tip] for tip in tips]
-
-    def path(self, request: int) -> list[Lane]:
-        return self.tips[request].path()
-
-    def reusable_tokens(self, request: int) -> int:
-        """The tokens of a request that leave KV for others. The last token of an answer never gets any."""
-        answer_tokens = max(self.output_tokens[request] - 1, 0) if self.answers_recur else 0
-        return self.prompt_tokens[request] + answer_tokens
+        self.requests = [
+            Request(index, arrival_ns[index], prompt_tokens[index], output_tokens[index], answers_recur, lanes[tip])
+            for index, tip in enumerate(tips)
+        ]
 
     def unlimited_hits(self) -> list[int]:
         """Hit tokens of each request when requests run one at a time and nothing is ever evicted."""
         size = self.block_size
         stored = [0] * self.lane_count  # where each lane's stored blocks end
         hits: list[int] = []
-        for request, prompt_tokens in enumerate(self.prompt_tokens):
-            if request % 1024 == 0:
+        for request in self.requests:
+            if request.index % 1024 == 0:
                 heed_ctrl_c()
-            end = self.reusable_tokens(request) // size
+            end = request.reusable_tokens // size
             found = 0
-            lane: Lane | None = self.tips[request]
+            lane: Lane | None = request.tip
             while lane is not None and found == 0:
                 if lane.first < end:
                     found = min(stored[lane.id], end)
                     stored[lane.id] = max(stored[lane.id], end)
                     end = lane.first
                 lane = lane.parent
-            hits.append(min(found, (prompt_tokens - 1) // size) * size)
+            hits.append(min(found, (request.prompt_tokens - 1) // size) * size)
         return hits
 
 

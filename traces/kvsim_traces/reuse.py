@@ -4,7 +4,7 @@ The stack holds the latest request's blocks on top, head first. So the blocks ab
 requests used last, which a Fenwick tree counts, and those before it that its own last user still owns.
 """
 
-from kvsim_traces.blocks import Blocks, segment_end
+from kvsim_traces.blocks import Blocks, Request, segment_end
 from kvsim_traces.interrupts import heed_ctrl_c
 
 
@@ -21,23 +21,23 @@ class Reuses:
         self.finds_copies = False  # some request looks up a block that vLLM would have cached twice
         self._trace = blocks
         self._height = 0
-        self._owned = [0] * (len(blocks.prompt_tokens) + 1)  # the Fenwick tree
+        self._owned = [0] * (len(blocks.requests) + 1)  # the Fenwick tree
         self._users: list[list[int]] = [[] for _ in range(blocks.lane_count)]  # flat (end, request), nearest last
         self._copied_from: dict[int, int] = {}  # by lane
 
-    def add(self, request: int) -> None:
-        trace, size = self._trace, self._trace.block_size
-        tokens, wanted = trace.reusable_tokens(request), (trace.prompt_tokens[request] - 1) // size
+    def add(self, request: Request) -> None:
+        size = self._trace.block_size
+        tokens, wanted = request.reusable_tokens, (request.prompt_tokens - 1) // size
         self.longest_blocks = max(self.longest_blocks, (tokens + size - 1) // size)
         first_row = len(self.request)
-        path = trace.path(request)
+        path = request.tip.path()
         for index in range(len(path)):
             lane, end = path[index], segment_end(path, index, tokens // size)
             if lane.first < end:
-                self._use(request, lane.id, lane.first, min(end, wanted), end)
+                self._use(request.index, lane.id, lane.first, min(end, wanted), end)
         for row in range(first_row, len(self.request)):
             self._own(self.earlier[row], -self.blocks[row])
-        self._own(request, tokens // size)
+        self._own(request.index, tokens // size)
 
     def _use(self, request: int, lane: int, position: int, wanted: int, end: int) -> None:
         """Looks up a lane's blocks before `wanted`, and stores those before `end`."""
@@ -66,7 +66,7 @@ class Reuses:
             self.blocks[-1] += blocks
             return
         # The last request's partial block took room too, and was given up without a name.
-        slack = 1 if trace.reusable_tokens(request - 1) % trace.block_size else 0
+        slack = 1 if trace.requests[request - 1].reusable_tokens % trace.block_size else 0
         self.request.append(request)
         self.earlier.append(user)
         self.blocks.append(blocks)
@@ -89,8 +89,8 @@ class Reuses:
 
 def reuses_of(blocks: Blocks) -> Reuses:
     reuses = Reuses(blocks)
-    for request in range(len(blocks.prompt_tokens)):
-        if request % 1024 == 0:
+    for request in blocks.requests:
+        if request.index % 1024 == 0:
             heed_ctrl_c()
         reuses.add(request)
     return reuses

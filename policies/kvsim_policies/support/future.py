@@ -24,18 +24,18 @@ class Uses:
     """Every lookup of a trace, by lane. Built once, and shared by all simulations of it."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self.requests = len(blocks.prompt_tokens)
+        self.requests = len(blocks.requests)
         self.first: list[_Use | None] = [None] * blocks.lane_count
         size = blocks.block_size
-        for request in range(self.requests - 1, -1, -1):
-            if request % 1024 == 0:
+        for request in reversed(blocks.requests):
+            if request.index % 1024 == 0:
                 heed_ctrl_c()
-            end = (blocks.prompt_tokens[request] - 1) // size
-            needs_blocks = (blocks.reusable_tokens(request) + size - 1) // size
-            lane: Lane | None = blocks.tips[request]
+            end = (request.prompt_tokens - 1) // size
+            needs_blocks = (request.reusable_tokens + size - 1) // size
+            lane: Lane | None = request.tip
             while lane is not None:
                 if lane.first < end:
-                    self.first[lane.id] = _Use(request, end, needs_blocks, self.first[lane.id])
+                    self.first[lane.id] = _Use(request.index, end, needs_blocks, self.first[lane.id])
                     end = lane.first
                 lane = lane.parent
 

@@ -5,7 +5,7 @@ import copy
 from kvsim.cache.sequential import UNSERVABLE
 from kvsim_policies.marconi import Marconi
 from kvsim_policies.support.tree import Node, new_root
-from kvsim_traces.blocks import Blocks, Lane
+from kvsim_traces.blocks import Lane, Request
 
 _ALPHAS = [tenths / 10 for tenths in range(21)]
 _TUNING_WINDOW_REQUESTS = 500
@@ -15,23 +15,23 @@ class CheckpointCache:
     """Without a policy it is the paper's baseline SGLang+: the same admission, and LRU over leaves."""
 
     def __init__(
-        self, tokens: Blocks, capacity_bytes: int, state_bytes: int, token_bytes: int, policy: Marconi | None
+        self, requests: list[Request], capacity_bytes: int, state_bytes: int, token_bytes: int, policy: Marconi | None
     ) -> None:
         self.policy = policy
         self.used_bytes = 0
-        self._tokens = tokens
+        self._requests = requests
         self._sizes = capacity_bytes, state_bytes, token_bytes
         self._repaired = policy is not None and policy.variant != "released"
         self._root = new_root()
         self._clock = 0
         self._tune_at = 0  # a request's number, from 1
 
-    def serve(self, request: int) -> int:
+    def serve(self, request: Request) -> int:
         """The request's hit tokens, or UNSERVABLE if it can never fit."""
         capacity_bytes, state_bytes, token_bytes = self._sizes
-        path, prompt_tokens = self._tokens.path(request), self._tokens.prompt_tokens[request]
-        length = prompt_tokens + self._tokens.output_tokens[request]
-        if self.policy and self.policy.alpha is None and 0 < self._tune_at <= request + 1:
+        path, prompt_tokens = request.tip.path(), request.prompt_tokens
+        length = prompt_tokens + request.output_tokens
+        if self.policy and self.policy.alpha is None and 0 < self._tune_at <= request.index + 1:
             self.policy.alpha = self._best_alpha(self.policy)
         if state_bytes + length * token_bytes > capacity_bytes:
             return UNSERVABLE
@@ -42,7 +42,7 @@ class CheckpointCache:
         needed_bytes = (2 if shared > at_state else 1) * state_bytes + (length - shared) * token_bytes
         if (excess_bytes := self.used_bytes + needed_bytes - capacity_bytes) > 0:
             self._clock += 1
-            self._tune_at = self._tune_at or (self.policy.bootstrap * (request + 1) if self.policy else 0)
+            self._tune_at = self._tune_at or (self.policy.bootstrap * (request.index + 1) if self.policy else 0)
             if not self._evict(excess_bytes, set(entered) if self._repaired else set()) and self._repaired:
                 return hit_tokens  # the states along its own path leave it no room
         self._insert(path, length)
@@ -119,8 +119,8 @@ class CheckpointCache:
         def saved_flops(alpha: float) -> int:
             trial = copy.copy(policy)
             trial.alpha = alpha
-            cache = CheckpointCache(self._tokens, *self._sizes, trial)
-            hits = [cache.serve(request) for request in range(self._tune_at)]
+            cache = CheckpointCache(self._requests, *self._sizes, trial)
+            hits = [cache.serve(request) for request in self._requests[: self._tune_at]]
             return sum(policy.flops(max(tokens, 0)) for tokens in hits[-_TUNING_WINDOW_REQUESTS:])
 
         return max(_ALPHAS, key=saved_flops)

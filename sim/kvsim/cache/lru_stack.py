@@ -13,7 +13,7 @@ class LruStack:
         self._request, self._blocks, self._above = (
             np.array(column, np.int64) for column in (reuses.request, reuses.blocks, reuses.above)
         )
-        self._trace = blocks
+        self._request_count, self._block_size = len(blocks.requests), blocks.block_size
         self._finds_copies = reuses.finds_copies
         self.working_set_blocks = reuses.distinct_blocks
         self.longest_blocks = reuses.longest_blocks
@@ -26,6 +26,4 @@ class LruStack:
 
     def hit_tokens(self, capacity_blocks: int) -> Column:
         found = np.clip(min(capacity_blocks, self.ample_blocks) - self._above, 0, self._blocks)
-        return (
-            np.bincount(self._request, found, len(self._trace.prompt_tokens)).astype(np.int64) * self._trace.block_size
-        )
+        return np.bincount(self._request, found, self._request_count).astype(np.int64) * self._block_size

@@ -8,13 +8,13 @@ from kvsim.cache.heap import RunHeap, checked_rank
 from kvsim.cache.sequential import UNSERVABLE
 from kvsim_policies.contract import Policy, hook
 from kvsim_policies.support.tree import Node, new_root
-from kvsim_traces.blocks import Blocks, Lane
+from kvsim_traces.blocks import Lane, Request
 
 
 class RadixCache:
-    def __init__(self, blocks: Blocks, capacity: int, policy: Policy) -> None:
+    def __init__(self, block_size: int, capacity: int, policy: Policy) -> None:
         self.evicted_blocks = 0
-        self._blocks = blocks
+        self._block_size = block_size
         self._capacity = capacity
         self._empty = capacity
         self._rank = hook(policy, "rank")
@@ -22,17 +22,17 @@ class RadixCache:
         self._leaves = RunHeap()
         self._clock = 0
         self._request = 0
+        self._now_ns = 0
 
-    def serve(self, request: int) -> int:
+    def serve(self, request: Request) -> int:
         """The request's hit tokens, or UNSERVABLE if it can never fit."""
-        blocks, size = self._blocks, self._blocks.block_size
-        tokens = blocks.reusable_tokens(request)
+        size, tokens = self._block_size, request.reusable_tokens
         needed = (tokens + size - 1) // size
         if needed > self._capacity:
             return UNSERVABLE
-        self._request = request
-        path = blocks.path(request)
-        locked = self._walk(path, (blocks.prompt_tokens[request] - 1) // size)
+        self._request, self._now_ns = request.index, request.arrival_ns
+        path = request.tip.path()
+        locked = self._walk(path, (request.prompt_tokens - 1) // size)
         while self._empty < needed - locked.hi:
             self._evict_leaf(locked)
         self._insert(path, tokens // size)
@@ -85,7 +85,7 @@ class RadixCache:
         self._clock += 1
         node.tick = self._clock
         node.step = node.request = self._request
-        node.time_ns = self._blocks.arrival_ns[self._request]
+        node.time_ns = self._now_ns
 
     def _offer(self, node: Node) -> None:
         """Makes a node a candidate, if it is a leaf."""

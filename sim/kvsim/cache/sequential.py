@@ -4,31 +4,30 @@ from typing import Final
 
 from kvsim.cache.offload import Offload
 from kvsim.cache.pool import BlockPool, Hold
-from kvsim_traces.blocks import Blocks
+from kvsim_traces.blocks import Request
 
 UNSERVABLE: Final = -1
 
 
 class SequentialPool:
-    def __init__(self, blocks: Blocks, pool: BlockPool, offload: Offload | None = None) -> None:
-        self.blocks = blocks
+    def __init__(self, block_size: int, pool: BlockPool, offload: Offload | None = None) -> None:
+        self.block_size = block_size
         self.pool = pool
         self.offload = offload
         self.cpu_hit_tokens: dict[int, int] = {}  # by request
         self.disk_hit_tokens: dict[int, int] = {}
 
-    def serve(self, request: int) -> int:
+    def serve(self, request: Request) -> int:
         """The request's hit tokens, or UNSERVABLE if it can never fit."""
-        blocks, pool = self.blocks, self.pool
-        size, prompt_tokens = blocks.block_size, blocks.prompt_tokens[request]
-        tokens = blocks.reusable_tokens(request)
+        pool, size = self.pool, self.block_size
+        prompt_tokens, tokens = request.prompt_tokens, request.reusable_tokens
         end = (tokens + size - 1) // size
         pool.step += 1
         if end > pool.capacity:
             return UNSERVABLE
-        pool.now_ns = blocks.arrival_ns[request]
-        hold = Hold(request, blocks.path(request), prompt_tokens)
-        hold.output_tokens = blocks.output_tokens[request]
+        pool.now_ns = request.arrival_ns
+        hold = Hold(request.index, request.tip.path(), prompt_tokens)
+        hold.output_tokens = request.output_tokens
         pool.pin(hold, (prompt_tokens - 1) // size)  # the last token is always computed
         if self.offload is not None:
             return self._serve_with_tiers(self.offload, hold, tokens)
@@ -44,7 +43,7 @@ class SequentialPool:
         return hits * size
 
     def _serve_with_tiers(self, offload: Offload, hold: Hold, tokens: int) -> int:
-        pool, size = self.pool, self.blocks.block_size
+        pool, size = self.pool, self.block_size
         found = offload.find(hold.path, hold.named, (hold.prompt_tokens - 1) // size)
         stay = offload.admit(hold, found)
         pool.grow(hold, (tokens + size - 1) // size)

@@ -12,6 +12,7 @@ from kvsim.serving.clock import Alarm, Phase
 from kvsim.serving.dispatch import Dispatcher
 from kvsim.serving.job import NEVER, Log
 from kvsim.serving.replica import Replica
+from kvsim_traces.blocks import Request
 
 Process = Generator[simpy.Event, None, None]
 SAMPLED = "time_ns", "used_blocks", "cached_blocks", "running", "waiting"
@@ -24,7 +25,7 @@ class Cluster:
         self,
         replicas: list[Replica],
         dispatcher: Dispatcher,
-        arrival_ns: list[int],
+        requests: list[Request],
         next_turns: dict[int, tuple[int, int]],  # by request: the turn that waits for its end, and that turn's delay
         log: Log,
     ) -> None:
@@ -37,7 +38,7 @@ class Cluster:
         self.links: dict[Link, simpy.Resource] = defaultdict(functools.partial(simpy.Resource, self.env))
         self._servers = [_Server(self, replica, index) for index, replica in enumerate(replicas)]
         self._dispatcher = dispatcher
-        self._arrival_ns = arrival_ns
+        self._requests = requests
         self._next_turns = next_turns
         self._next_arrival_ns = self._next_sample_ns = 0
         # Copies and closed loops let one replica's step cause events, so nothing is known to be quiet.
@@ -54,10 +55,11 @@ class Cluster:
             if request in self._next_turns:
                 turn, delay_ns = self._next_turns[request]
                 at_ns = int(self.env.now) + delay_ns
-                Alarm(self.env, at_ns, Phase.NEXT_TURN + turn, functools.partial(self._submit, turn, at_ns))
+                submit = functools.partial(self._submit, self._requests[turn], at_ns)
+                Alarm(self.env, at_ns, Phase.NEXT_TURN + turn, submit)
         self.log.just_ended.clear()
 
-    def _submit(self, request: int, now_ns: int, _: object = None) -> None:
+    def _submit(self, request: Request, now_ns: int, _: object = None) -> None:
         server = self._servers[self._dispatcher.dispatch(request, now_ns)]
         server.replica.submit(request, now_ns)
         server.refresh()
@@ -67,14 +69,14 @@ class Cluster:
     def _arrivals(self) -> Process:
         delayed = {turn for turn, _ in self._next_turns.values()}
         now_ns = NEVER
-        for request, at_ns in enumerate(self._arrival_ns):
-            if request in delayed:
+        for request in self._requests:
+            if request.index in delayed:
                 continue
-            if at_ns != now_ns:
-                now_ns = self._next_arrival_ns = at_ns
+            if request.arrival_ns != now_ns:
+                now_ns = self._next_arrival_ns = request.arrival_ns
                 self._look_ahead()
-                yield Alarm(self.env, at_ns, Phase.ARRIVAL)
-            self._submit(request, at_ns)
+                yield Alarm(self.env, now_ns, Phase.ARRIVAL)
+            self._submit(request, now_ns)
         self._next_arrival_ns = _END_OF_TIME_NS
         self._look_ahead()
 
@@ -83,15 +85,15 @@ class Cluster:
             self.quiet_until_ns = min(self._next_arrival_ns, self._next_sample_ns)
 
     def _sample(self, progress: Callable[[int], None]) -> Process:
-        interval_ns = max(self._arrival_ns[-1] // _SAMPLES, 1_000_000)
+        interval_ns = max(self._requests[-1].arrival_ns // _SAMPLES, 1_000_000)
         while True:
             yield Alarm(self.env, self._next_sample_ns, Phase.SAMPLE)
             states = [server.replica.sample(self._next_sample_ns) for server in self._servers]
             self.samples.append((self._next_sample_ns, *map(sum, zip(*states, strict=True))))
             progress(self.log.ended)
-            if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._arrival_ns):
+            if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._requests):
                 raise RuntimeError("the simulation stalled with requests left")
-            if self.log.ended == len(self._arrival_ns) and not any(x.users or x.queue for x in self.links.values()):
+            if self.log.ended == len(self._requests) and not any(x.users or x.queue for x in self.links.values()):
                 return
             if len(self.samples) > 2 * _SAMPLES:  # the queue outlasts the trace: halve the resolution
                 self.samples = self.samples[::2]

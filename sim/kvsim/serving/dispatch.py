@@ -8,7 +8,7 @@ from kvsim.cache.offload import Offload
 from kvsim.cache.pool import BlockPool
 from kvsim.plugins import RouterError
 from kvsim.serving.replica import Replica
-from kvsim_traces.blocks import Blocks, Lane, index_at
+from kvsim_traces.blocks import Lane, Request, index_at
 
 _RECENT_A_REPLICA: Final = 8
 
@@ -16,23 +16,24 @@ _RECENT_A_REPLICA: Final = 8
 class Arrival:
     """A request at the router. Its output length is not known yet."""
 
-    def __init__(self, blocks: Blocks, index: int, conversation: int, time_ns: int) -> None:
-        self.index = index
-        self.prompt_tokens = blocks.prompt_tokens[index]
+    def __init__(self, request: Request, block_size: int, conversation: int, time_ns: int) -> None:
+        self.index = request.index
+        self.prompt_tokens = request.prompt_tokens
         self.conversation: int | None = conversation if conversation >= 0 else None
         self.time_s = time_ns / 1e9
         self._time_ns = time_ns
-        self._blocks = blocks
+        self._block_size = block_size
+        self._tip = request.tip
         self._lanes: list[Lane] = []
 
     def prefix(self, tokens: int) -> object:
         """A key that is equal for prompts whose first `tokens` are, to the block."""
-        position = max(min(tokens, self.prompt_tokens) // self._blocks.block_size - 1, 0)
+        position = max(min(tokens, self.prompt_tokens) // self._block_size - 1, 0)
         return self._path()[index_at(self._path(), position)].id, position
 
     def _path(self) -> list[Lane]:
         if not self._lanes:
-            self._lanes = self._blocks.path(self.index)
+            self._lanes = self._tip.path()
         return self._lanes
 
 
@@ -54,7 +55,7 @@ class ReplicaView:
         """What the request would hit here now, in any tier. Asking is no use of the blocks."""
         if self._replica is not None:
             self._replica.catch_up(request._time_ns)
-        size = request._blocks.block_size
+        size = request._block_size
         path, limit = request._path(), (request.prompt_tokens - 1) // size
         self._pool.now_ns = request._time_ns
         end = self._pool.match(path, 0, limit)
@@ -65,25 +66,26 @@ class ReplicaView:
 
 class Dispatcher:
     def __init__(
-        self, route: Callable[..., Any], views: list[ReplicaView], blocks: Blocks, conversations: list[int]
+        self, route: Callable[..., Any], views: list[ReplicaView], block_size: int, conversations: list[int]
     ) -> None:
         self.chosen = [0] * len(conversations)  # by request
         self._route = route
         self._views = views
         self._shown = tuple(views)
-        self._blocks = blocks
+        self._block_size = block_size
         self._conversations = conversations
         self._recent: deque[ReplicaView] = deque()
 
-    def dispatch(self, request: int, now_ns: int) -> int:
+    def dispatch(self, request: Request, now_ns: int) -> int:
         views = self._views
         if len(views) == 1:
             return 0
-        answer = self._route(Arrival(self._blocks, request, self._conversations[request], now_ns), self._shown)
+        arrival = Arrival(request, self._block_size, self._conversations[request.index], now_ns)
+        answer = self._route(arrival, self._shown)
         index: int = answer if isinstance(answer, int) else int(answer) if hasattr(answer, "__index__") else -1
         if not 0 <= index < len(views):
             raise RouterError(f"route returned {answer!r}; it must return a replica's index, 0 to {len(views) - 1}")
-        self.chosen[request] = index
+        self.chosen[request.index] = index
         view = views[index]
         view.routed += 1
         view._recent += 1

@@ -5,16 +5,17 @@ from typing import Final
 from kvsim.cache.offload import Stay
 from kvsim.cache.pool import Hold
 from kvsim.cache.tier import Lease
-from kvsim_traces.blocks import Blocks, Lane
+from kvsim_traces.blocks import Blocks, Lane, Request
 
 NEVER: Final = -1
 
 
 class Job:
-    def __init__(self, request: int, blocks: Blocks) -> None:
-        self.request = request
-        self.prompt_tokens = blocks.prompt_tokens[request]
-        self.final_tokens = self.prompt_tokens + max(blocks.output_tokens[request], 1)  # a prefill always emits
+    def __init__(self, request: Request) -> None:
+        self.request = request.index
+        self.tip = request.tip
+        self.prompt_tokens = request.prompt_tokens
+        self.final_tokens = self.prompt_tokens + max(request.output_tokens, 1)  # a prefill always emits
         self.tokens = self.prompt_tokens  # the prompt and the answer so far
         self.done = 0  # tokens that have KV, or get it in the step under way
         self.room = 0  # tokens that its blocks can take
@@ -34,7 +35,7 @@ class Job:
     def open_hold(self, blocks: Blocks) -> Hold:
         """Its hold, made when it first reaches the head of the queue: a long queue stays small."""
         if self.hold is None:
-            path = blocks.path(self.request)
+            path = self.tip.path()
             if not blocks.answers_recur:
                 path.append(Lane(-1 - self.request, path[-1], self.prompt_tokens // blocks.block_size))
             self.hold = Hold(self.request, path, self.prompt_tokens)

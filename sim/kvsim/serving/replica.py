@@ -10,6 +10,7 @@ from typing import Final
 from kvsim.costs.step import PS_PER_NS, Batch, StepCost, times
 from kvsim.serving.job import NEVER
 from kvsim.serving.scheduler import Scheduler
+from kvsim_traces.blocks import Request
 
 _STEPS_PER_CALL: Final = 2000  # compiled code hears no Ctrl-C until it returns
 _LONGEST_JUMP: Final = 4096
@@ -30,10 +31,10 @@ class Replica:
         self._next_step_ps = 0
         self._growth_ps = 0
 
-    def submit(self, request: int, now_ns: int) -> None:
+    def submit(self, request: Request, now_ns: int) -> None:
         if not self.scheduler.waiting:  # behind a blocked queue it changes nothing
             self.interrupt(now_ns)
-        self.scheduler.log.arrival_ns[request] = now_ns
+        self.scheduler.log.arrival_ns[request.index] = now_ns
         self.scheduler.submit(request)
 
     def begin(self, now_ns: int) -> None:

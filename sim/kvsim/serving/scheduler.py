@@ -8,7 +8,7 @@ from kvsim.costs.step import Batch, recompute_ns
 from kvsim.serving.job import Job, Log
 from kvsim.serving.rules import Rules
 from kvsim_policies.token_eviction.cap import Cap
-from kvsim_traces.blocks import Blocks
+from kvsim_traces.blocks import Blocks, Request
 
 
 class Scheduler:
@@ -25,8 +25,8 @@ class Scheduler:
         self._to_store: list[Job] = []  # those whose prefill in the step under way is to be written through
         self._size = blocks.block_size
 
-    def submit(self, request: int) -> None:
-        job = Job(request, self.blocks)
+    def submit(self, request: Request) -> None:
+        job = Job(request)
         if self._can_ever_fit(job):
             self.waiting.append(job)
         else:
