@@ -23,12 +23,24 @@ def test_one_pass_equals_the_oracle_wherever_it_claims_to():
     assert exact > 200
 
 
+def test_belady_reaches_the_ceiling_wherever_one_pass_claims_so():
+    tight = 0
+    for seed in range(200):
+        trace, size = trace_of(random_rows(seed, 14), 8, answers_recur=seed % 3 == 0), (2, 4, 8, 12)[seed % 4]
+        stack = LruStack(trace.blocks(size))
+        if stack.is_exact(blocks := stack.ample_offline_blocks):
+            assert hits(trace, "belady", blocks, block_size=size) == stack.hit_tokens(stack.ample_blocks).tolist()
+            tight += blocks < stack.ample_blocks
+    assert tight > 10
+
+
+@pytest.mark.parametrize("policy", ["lru", "belady"])
 @given(seed=seeds, recur=st.booleans())
-def test_a_curve_equals_single_runs(seed, recur):
+def test_a_curve_equals_single_runs(policy, seed, recur):
     trace = trace_of(random_rows(seed, 12), 8, answers_recur=recur)
-    summary = kvsim.curve(trace, "lru", block_size=4, points=5).summary
+    summary = kvsim.curve(trace, policy, block_size=4, points=5).summary
     assert summary["hit_tokens"].tolist() == [
-        sum(hits(trace, blocks=n, block_size=4)) for n in summary["capacity_blocks"]
+        sum(hits(trace, policy, n, block_size=4)) for n in summary["capacity_blocks"]
     ]
 
 

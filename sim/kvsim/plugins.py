@@ -14,8 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import cloudpickle
-
 from kvsim_traces.errors import InputError, brief, unknown
 from kvsim_traces.options import Parser, integer, number, switch
 from kvsim_traces.reading.sources import open_source
@@ -119,6 +117,8 @@ def _same_file(a: str, b: str) -> bool:
 
 
 def _run_file(path: str) -> types.ModuleType:
+    import cloudpickle
+
     text = open_source(path).text()
     file = Path(path).expanduser().resolve()
     module = types.ModuleType(f"kvsim_user_{zlib.crc32(os.fsencode(file)):x}")
@@ -134,7 +134,7 @@ def _run_file(path: str) -> types.ModuleType:
 
 
 def _construct(cls: type[T], name: str, options: dict[str, str]) -> T:
-    parameters = inspect.signature(cls).parameters
+    parameters = dict(inspect.signature(cls).parameters) if options else {}  # the first look takes 10 ms
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     values = {}
     for key, text in options.items():

@@ -141,10 +141,13 @@ class Trace:
 
     def fingerprint(self) -> str:
         """A hash of the requests, whatever the file's name, encoding or compression."""
+        return self.canonical().checksum()
+
+    def checksum(self) -> str:
+        """A hash of the columns as they are. It is quick, but equal traces may differ in it."""
         digest = hashlib.sha256(bytes([self.answers_recur]))
-        canonical = self.canonical()
         for name in REQUEST_COLUMNS + LANE_COLUMNS:
-            digest.update(getattr(canonical, name).astype("<i8").tobytes())
+            digest.update(getattr(self, name).astype("<i8").tobytes())
         return digest.hexdigest()
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 from kvsim_policies.run import Run
 from kvsim_traces.blocks import Blocks, Lane
 from kvsim_traces.interrupts import heed_ctrl_c
@@ -27,6 +29,7 @@ class Uses:
         self.requests = len(blocks.requests)
         self.first: list[_Use | None] = [None] * blocks.lane_count
         size = blocks.block_size
+        newest_lanes = list(accumulate([request.tip.id for request in blocks.requests], max, initial=-1))
         for request in reversed(blocks.requests):
             if request.index % 1024 == 0:
                 heed_ctrl_c()
@@ -35,7 +38,8 @@ class Uses:
             lane: Lane | None = request.tip
             while lane is not None:
                 if lane.first < end:
-                    self.first[lane.id] = _Use(request.index, end, needs_blocks, self.first[lane.id])
+                    if lane.id <= newest_lanes[request.index]:  # no cache has a lane before its first request
+                        self.first[lane.id] = _Use(request.index, end, needs_blocks, self.first[lane.id])
                     end = lane.first
                 lane = lane.parent
 

@@ -10,8 +10,8 @@ from kvsim_traces.trace import Column
 class LruStack:
     def __init__(self, blocks: Blocks) -> None:
         reuses = reuses_of(blocks)
-        self._request, self._blocks, self._above = (
-            np.array(column, np.int64) for column in (reuses.request, reuses.blocks, reuses.above)
+        earlier, self._request, self._blocks, self._above = (
+            np.array(column, np.int64) for column in (reuses.earlier, reuses.request, reuses.blocks, reuses.above)
         )
         self._request_count, self._block_size = len(blocks.requests), blocks.block_size
         self._finds_copies = reuses.finds_copies
@@ -19,6 +19,9 @@ class LruStack:
         self.longest_blocks = reuses.longest_blocks
         self.ample_blocks = max(int((self._above + self._blocks).max(initial=0)), self.longest_blocks)
         """From this capacity on, LRU reaches the ceiling."""
+        left, taken = (np.bincount(by, self._blocks, self._request_count) for by in (earlier, self._request))
+        self.ample_offline_blocks = int(np.cumsum(left - taken).max()) + self.longest_blocks
+        """From this one on Belady does: there is room for any request beside all blocks that await a reuse."""
 
     def is_exact(self, capacity_blocks: int) -> bool:
         """A stack cannot show a request that does not fit, or which of two copies of a block is found."""

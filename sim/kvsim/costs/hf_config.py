@@ -3,7 +3,6 @@
 import json
 import math
 import os
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ _LAYER_KINDS = {
 
 
 def presets() -> dict[str, dict[str, Any]]:
-    text = resources.files("kvsim.costs").joinpath("presets/models.json").read_text()
+    text = (Path(__file__).parent / "presets" / "models.json").read_text()
     return dict(json.loads(text))
 
 

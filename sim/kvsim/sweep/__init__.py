@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.metrics import Result, measure
+from kvsim.metrics import Result
 from kvsim.progress import ProgressMeter
 from kvsim.scenario import Scenario
-from kvsim.simulate import Outcome
 from kvsim.sweep import workers
 from kvsim.sweep.journal import Journal
 from kvsim.sweep.runner import Interruption, Runner
-from kvsim_policies.lru import Lru
+from kvsim.sweep.shortcuts import without_replay
 from kvsim_traces.options import integer, option, options_of, switch, text
 from kvsim_traces.trace import Trace
 
 _PROBE_S = 0.02  # how long a sweep runs before its length is judged
-_RUNS_FOR_ONE_PASS = 3
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Sweep:
         self._executor = executor
 
     def run(self, scenarios: list[Scenario], label: str = "Simulating") -> list[Result]:
-        results = self._lru_in_one_pass(scenarios)
+        results = without_replay(self.runner, scenarios)
         todo = {index: scenario for index, scenario in enumerate(scenarios) if index not in results}
         with (
             Journal(self.runner.trace, self.running.resume) as journal,
@@ -88,24 +86,3 @@ class Sweep:
             result = self.runner.run(scenario, on_progress)
             del left[index]
             yield index, result
-
-    def _lru_in_one_pass(self, scenarios: list[Scenario]) -> dict[int, Result]:
-        plain = {index: scenario for index, scenario in enumerate(scenarios) if _is_plain_lru(scenario)}
-        results = {}
-        for index, scenario in plain.items() if len(plain) >= _RUNS_FOR_ONE_PASS else ():
-            workload = self.runner.workload(scenario.settings)
-            if workload.lru_stack.is_exact(scenario.capacity_blocks):
-                hits = workload.lru_stack.hit_tokens(scenario.capacity_blocks)
-                outcome = Outcome({"hit_tokens": hits, "unservable": np.zeros(len(hits), bool)})
-                results[index] = measure(workload, scenario, outcome)
-        return results
-
-
-def _is_plain_lru(scenario: Scenario) -> bool:
-    settings = scenario.settings
-    one_pool = settings.replicas == 1 and not scenario.offloads and not settings.model.mamba_layers
-    return (
-        type(settings.policy.prototype) is Lru
-        and (settings.engine, settings.mode) == ("vllm", "sequential")
-        and one_pool
-    )

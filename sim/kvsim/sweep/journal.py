@@ -84,9 +84,9 @@ class Journal:
         if not all(plugin.by_name for plugin in plugins) or not all(map(Path.is_file, map(Path, files))):
             return None
         code = [Path(file).read_bytes() for file in files]
-        inputs = VERSION, self._fingerprint, settings.plain(), settings.model, settings.gpu, code
+        inputs = VERSION, self._checksum, settings.plain(), settings.model, settings.gpu, code
         return self._folder / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()}.npz"
 
     @functools.cached_property
-    def _fingerprint(self) -> str:
-        return self._trace.fingerprint()
+    def _checksum(self) -> str:
+        return self._trace.checksum()

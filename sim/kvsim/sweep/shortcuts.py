@@ -1,0 +1,37 @@
+"""Results that one pass over the trace gives exactly, with no replay."""
+
+import numpy as np
+
+from kvsim.metrics import Result, measure
+from kvsim.scenario import Scenario
+from kvsim.simulate import Outcome
+from kvsim.sweep.runner import Runner
+from kvsim_policies.belady import Belady
+from kvsim_policies.lru import Lru
+
+_RUNS_FOR_ONE_PASS = 3
+
+
+def without_replay(runner: Runner, scenarios: list[Scenario]) -> dict[int, Result]:
+    """By index: LRU at most capacities, and Belady where it need never evict a block that will be reused."""
+    plain = {index: scenario for index, scenario in enumerate(scenarios) if _is_plain(scenario)}
+    results = {}
+    for index, scenario in plain.items() if len(plain) >= _RUNS_FOR_ONE_PASS else ():
+        workload, capacity = runner.workload(scenario.settings), scenario.capacity_blocks
+        stack = workload.lru_stack
+        is_lru = type(scenario.settings.policy.prototype) is Lru
+        if stack.is_exact(capacity) and (is_lru or capacity >= stack.ample_offline_blocks):
+            hits = stack.hit_tokens(capacity if is_lru else stack.ample_blocks)
+            outcome = Outcome({"hit_tokens": hits, "unservable": np.zeros(len(hits), bool)})
+            results[index] = measure(workload, scenario, outcome)
+    return results
+
+
+def _is_plain(scenario: Scenario) -> bool:
+    settings = scenario.settings
+    one_pool = settings.replicas == 1 and not scenario.offloads and not settings.model.mamba_layers
+    return (
+        type(settings.policy.prototype) in (Lru, Belady)
+        and (settings.engine, settings.mode) == ("vllm", "sequential")
+        and one_pool
+    )
