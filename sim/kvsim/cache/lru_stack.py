@@ -15,7 +15,6 @@ class LruStack:
         )
         self._request_count, self._block_size = len(blocks.requests), blocks.block_size
         self._finds_copies = reuses.finds_copies
-        self.working_set_blocks = reuses.distinct_blocks
         self.longest_blocks = reuses.longest_blocks
         self.ample_blocks = max(int((self._above + self._blocks).max(initial=0)), self.longest_blocks)
         """From this capacity on, LRU reaches the ceiling."""
