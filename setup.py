@@ -31,11 +31,11 @@ HOT_MODULES = [
     "sim/kvsim/cache/copies.py",
     "sim/kvsim/cache/offload.py",
     "sim/kvsim/costs/step.py",
-    "sim/kvsim/serving/rules.py",
-    "sim/kvsim/serving/dispatch.py",
-    "sim/kvsim/serving/job.py",
-    "sim/kvsim/serving/scheduler.py",
-    "sim/kvsim/serving/replica.py",
+    "sim/kvsim/scheduling/limits.py",
+    "sim/kvsim/fleet/dispatch.py",
+    "sim/kvsim/scheduling/job.py",
+    "sim/kvsim/scheduling/vllm.py",
+    "sim/kvsim/fleet/replica.py",
 ]
 
 

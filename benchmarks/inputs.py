@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 import kvsim
-from kvsim.scenario import Scenario
-from kvsim.settings import expand
-from kvsim.simulate import Outcome, simulate
-from kvsim.workload import Workload
+from kvsim.config.settings import expand
+from kvsim.deployment.replay_input import ReplayInput
+from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import Outcome, simulate
 
 DATA = Path(os.environ.get("KVSIM_TEST_DATA", Path(__file__).parent.parent.parent / "shared"))
 _scratch = tempfile.TemporaryDirectory(prefix="kvsim-benchmarks-")
@@ -94,7 +94,7 @@ def replay(trace: Path | kvsim.Trace, **settings: object) -> functools.partial[O
     """One simulation of a trace that is already loaded, as work to time."""
     (point,) = expand({"policy": "lru", **settings})
     loaded = kvsim.load_trace(trace) if isinstance(trace, Path) else trace
-    return functools.partial(simulate, Workload(loaded, point), Scenario(point))
+    return functools.partial(simulate, ReplayInput(loaded, point), Scenario(point))
 
 
 def sequential(policy: str = "lru", block_size: int = 512) -> functools.partial[Outcome]:

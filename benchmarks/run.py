@@ -13,7 +13,7 @@ import msgspec
 import inputs
 import kvsim
 from harness import Figure, Process, ratio
-from kvsim.version import build_kind
+from kvsim.config.version import build_kind
 from kvsim_policies import POLICIES
 
 SIZES_GIB = [2**power for power in range(15)]

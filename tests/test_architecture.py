@@ -13,16 +13,18 @@ from helpers import ROOT
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
+    "kvsim_base",
     "kvsim_traces",
     "kvsim_policies",
-    "kvsim.units kvsim.version kvsim.progress kvsim.plugins kvsim.token_eviction",
-    "kvsim.cache",
+    "kvsim.token_eviction kvsim.cache",
     "kvsim.costs",
-    "kvsim.serving kvsim.kernels",
-    "kvsim.settings kvsim.engines kvsim.paths",
-    "kvsim.scenario kvsim.workload kvsim.assembly kvsim.simulate kvsim.metrics",
-    "kvsim.sweep kvsim.sizing",
-    "kvsim.results",
+    "kvsim.scheduling",
+    "kvsim.fleet",
+    "kvsim.config kvsim.engines",
+    "kvsim.deployment kvsim.kernels",
+    "kvsim.simulation",
+    "kvsim.sweep",
+    "kvsim.results kvsim.analysis",
     "kvsim.api",
     "kvsim.cli kvsim.__main__ kvsim_launch",
 ]
@@ -52,7 +54,7 @@ def test_imports_run_one_way():
     graphlib.TopologicalSorter({module: set(imports(module, ast.iter_child_nodes)) for module in FILES}).prepare()
 
 
-@pytest.mark.parametrize(("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", r"kvsim.serving.cl")])
+@pytest.mark.parametrize(("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", r"kvsim.fleet.cl")])
 def test_libraries_keep_to_their_place(library, users):
     assert [a for a in FILES for b in imports(a) if re.match(library, b) and not re.match(users, a)] == []
 

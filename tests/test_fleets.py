@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import kvsim
 from helpers import random_rows, random_scheduler, row, run, seeds, trace_of
-from kvsim.assembly import Assembly
-from kvsim.serving.routers import ROUTERS
+from kvsim.fleet.routers import ROUTERS
+from kvsim.simulation.assembly import Assembly
 from kvsim_policies import POLICIES
 
 ANY_POLICY = [name for name in POLICIES if name != "marconi"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvsim.cache.pool import BlockPool, Hold
+from kvsim.cache.pool import BlockPool, BlockTable
 from kvsim.costs.hf_config import load_model
 from kvsim_policies.contract import Context
 from kvsim_policies.flop_efficiency import FlopEfficiency
@@ -22,11 +22,11 @@ def victims(needed, **options):
     pool = BlockPool(7, started(**options))
     paths = {name: [Lane(index, None, 0)] for index, name in enumerate(CHAINS)}
     for name, (blocks, pool.step) in CHAINS.items():
-        hold = Hold(0, paths[name], 0)
+        hold = BlockTable(0, paths[name], 0)
         pool.grow(hold, blocks)
         pool.name(hold, blocks)
         pool.release(hold)
-    pool.grow(Hold(0, [], 0), needed)
+    pool.grow(BlockTable(0, [], 0), needed)
     blocks = [(name, i) for name, (count, _) in CHAINS.items() for i in range(count)]
     return " ".join(f"{name}{i}" for name, i in blocks if pool.match(paths[name], i, i + 1) == i)
 

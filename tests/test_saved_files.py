@@ -11,7 +11,7 @@ import pytest
 import kvsim
 from helpers import SAMPLES, cli, hits, row, write_rows
 from kvsim.costs.hf_config import load_model, presets
-from kvsim_traces.reading import sources
+from kvsim_base import sources
 
 JSON_SAMPLES = ["mooncake.jsonl", "aiperf.jsonl", "bailian.jsonl", "lmcache.jsonl", "dynamo.jsonl", "tokens.jsonl"]
 CSV_SAMPLES = ["azure.csv", "vidur.csv", "burstgpt.csv", "table.csv"]

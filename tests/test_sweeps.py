@@ -11,7 +11,7 @@ import pytest
 
 import kvsim
 from kvsim.sweep import workers
-from kvsim_traces.files import cache_folder
+from kvsim_base.files import cache_folder
 
 pytestmark = pytest.mark.one_build
 GRID = {"capacities": "5GiB,10GiB,20GiB", "limit": 300}

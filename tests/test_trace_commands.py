@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import kvsim
 from helpers import SAMPLES, hits, random_rows, row, seeds, trace_of, write_rows
+from kvsim_base.files import cache_folder
 from kvsim_traces.fetch import PUBLIC_TRACES
-from kvsim_traces.files import cache_folder
 
 NAMES = ["mooncake.jsonl", "aiperf.jsonl", "weka", "ragpulse", "tokens.jsonl", "burstgpt.csv", "lmcache.jsonl"]
 

@@ -1,14 +1,14 @@
 """kvsim replays LLM request traces against a modelled KV cache. These names are its whole public interface."""
 
 from kvsim.api import break_even, check, compare, curve
+from kvsim.config.version import VERSION as __version__
+from kvsim.fleet.dispatch import Arrival, ReplicaView
+from kvsim.fleet.routers import Router
 from kvsim.results.comparison import Comparison
 from kvsim.results.gate import Check
-from kvsim.serving.dispatch import Arrival, ReplicaView
-from kvsim.serving.routers import Router
-from kvsim.version import VERSION as __version__
+from kvsim_base.errors import InputError
 from kvsim_policies.contract import Evictor, Policy
 from kvsim_policies.run import Release, Run
-from kvsim_traces.errors import InputError
 from kvsim_traces.load import load_trace
 from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate

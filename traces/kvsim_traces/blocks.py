@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kvsim_traces.interrupts import heed_ctrl_c
+from kvsim_base.interrupts import heed_ctrl_c
 
 
 class Lane:
@@ -37,7 +37,7 @@ class Request:
         self.tip = tip
 
 
-class Blocks:
+class BlockedTrace:
     def __init__(
         self,
         block_size: int,

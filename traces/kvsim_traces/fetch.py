@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kvsim_traces.errors import InputError, unknown
-from kvsim_traces.files import cache_folder, replacing
-from kvsim_traces.reading.limits import MAX_FILE_BYTES
-from kvsim_traces.reading.sources import Source
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.files import cache_folder, replacing
+from kvsim_base.limits import MAX_FILE_BYTES
+from kvsim_base.sources import Source
 
 _CHUNK_BYTES = 1 << 18
 _TIMEOUT_S = 30

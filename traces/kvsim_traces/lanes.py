@@ -7,7 +7,7 @@ an eviction policy who will return.
 
 from typing import Final
 
-from kvsim_traces.interrupts import heed_ctrl_c
+from kvsim_base.interrupts import heed_ctrl_c
 
 NO_LANE: Final = -1
 

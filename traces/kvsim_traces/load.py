@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from kvsim_traces.errors import InputError, brief, unknown
+from kvsim_base.errors import InputError, brief, unknown
+from kvsim_base.garbage import gc_paused
+from kvsim_base.options import build
+from kvsim_base.sources import Source, open_sources
 from kvsim_traces.formats import FORMATS
-from kvsim_traces.memory import gc_paused
-from kvsim_traces.options import build
 from kvsim_traces.parquet import read_parquet
 from kvsim_traces.reading.assemble import assemble
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.options import READING, ReadOptions
 from kvsim_traces.reading.records import sample_of
 from kvsim_traces.reading.rows import Record
-from kvsim_traces.reading.sources import Source, open_sources
 from kvsim_traces.trace import REQUEST_COLUMNS, Trace
 from kvsim_traces.turns import apply_assumptions
 

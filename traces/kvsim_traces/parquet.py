@@ -6,9 +6,9 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from kvsim_traces.files import check_version
-from kvsim_traces.reading.limits import MAX_FILE_BYTES, MAX_REQUEST_TOKENS
-from kvsim_traces.reading.sources import Source
+from kvsim_base.files import check_version
+from kvsim_base.limits import MAX_FILE_BYTES, MAX_REQUEST_TOKENS
+from kvsim_base.sources import Source
 from kvsim_traces.trace import Column, Origin, Trace, previous_turn
 
 VERSION = 1

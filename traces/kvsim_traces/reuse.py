@@ -4,14 +4,14 @@ The stack holds the latest request's blocks on top, head first. So the blocks ab
 requests used last, which a Fenwick tree counts, and those before it that its own last user still owns.
 """
 
-from kvsim_traces.blocks import Blocks, Request, segment_end
-from kvsim_traces.interrupts import heed_ctrl_c
+from kvsim_base.interrupts import heed_ctrl_c
+from kvsim_traces.blocks import BlockedTrace, Request, segment_end
 
 
 class Reuses:
     """A row for each stretch of blocks that a request finds, and that one earlier request used last."""
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: BlockedTrace) -> None:
         self.request: list[int] = []
         self.earlier: list[int] = []
         self.blocks: list[int] = []
@@ -87,7 +87,7 @@ class Reuses:
         return total
 
 
-def reuses_of(blocks: Blocks) -> Reuses:
+def reuses_of(blocks: BlockedTrace) -> Reuses:
     reuses = Reuses(blocks)
     for request in blocks.requests:
         if request.index % 1024 == 0:

@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import msgspec
 
-from kvsim_traces.errors import InputError
-from kvsim_traces.files import check_writable, replacing
+from kvsim_base.errors import InputError
+from kvsim_base.files import check_writable, replacing
 from kvsim_traces.parquet import write_parquet
 from kvsim_traces.trace import Trace
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim_traces.blocks import Blocks
+from kvsim_traces.blocks import BlockedTrace
 from kvsim_traces.lanes import renumber
 
 Column: TypeAlias = NDArray[np.int64]
@@ -127,8 +127,8 @@ class Trace:
         lane_parent, lane_start = np.append(self.lane_parent, parent), np.append(self.lane_start, start)
         return dataclasses.replace(self, tip=tip, lane_parent=lane_parent, lane_start=lane_start)
 
-    def blocks(self, block_size: int, speedup: float = 1.0) -> Blocks:
-        return Blocks(
+    def blocks(self, block_size: int, speedup: float = 1.0) -> BlockedTrace:
+        return BlockedTrace(
             block_size,
             scale_ns(self.arrival_ns, speedup).tolist(),
             np.maximum(self.prompt_tokens, 1).tolist(),  # a logged failure may have none, yet takes a step

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from kvsim_traces.errors import InputError
-from kvsim_traces.reading.limits import MAX_REQUEST_TOKENS
+from kvsim_base.errors import InputError
+from kvsim_base.limits import MAX_REQUEST_TOKENS
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.trace import Column, Trace, previous_turn
 

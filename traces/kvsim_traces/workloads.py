@@ -8,8 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from kvsim_base.options import build, choice, integer, number, option
 from kvsim_traces.lanes import LaneBuilder
-from kvsim_traces.options import build, choice, integer, number, option
 from kvsim_traces.trace import NS_PER_S, Origin, Trace
 
 Segment = tuple[object, int]

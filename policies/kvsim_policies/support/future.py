@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import accumulate
 
+from kvsim_base.interrupts import heed_ctrl_c
 from kvsim_policies.run import Run
-from kvsim_traces.blocks import Blocks, Lane
-from kvsim_traces.interrupts import heed_ctrl_c
+from kvsim_traces.blocks import BlockedTrace, Lane
 
 
 class _Use:
@@ -25,7 +25,7 @@ class _Use:
 class Uses:
     """Every lookup of a trace, by lane. Built once, and shared by all simulations of it."""
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: BlockedTrace) -> None:
         self.requests = len(blocks.requests)
         self.first: list[_Use | None] = [None] * blocks.lane_count
         size = blocks.block_size

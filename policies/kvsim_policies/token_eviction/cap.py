@@ -1,7 +1,7 @@
 """When a sequence drops blocks, and how many. That follows from lengths alone. Compiled."""
 
 
-class Cap:
+class TokenCap:
     """Sizes are in tokens, and `spared_blocks` is KVCrush's budget."""
 
     def __init__(self, block_size: int, start: int, recent: int, most: int, spared_blocks: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kvsim_policies.token_eviction import choice
-from kvsim_policies.token_eviction.cap import Cap
+from kvsim_policies.token_eviction.cap import TokenCap
 from kvsim_policies.token_eviction.choice import Floats
 
 AGGREGATIONS = ("norm_sum", "sum", "adaptive_rkv")
@@ -41,7 +41,7 @@ class TokenEvictor:
             raise ValueError(f"aggregation must be one of {AGGREGATIONS}, and kvcrush_anchor one of {choice.ANCHORS}")
         if snapkv_window < 0 or min(pooling, rkv_window) < 1 or not 0 <= rkv_mass <= 1:
             raise ValueError("snapkv_window must be 0 or more, pooling and rkv_window 1 or more, and rkv_mass 0 to 1")
-        self._cap = Cap(block_size, start, recent, max, kvcrush)
+        self._cap = TokenCap(block_size, start, recent, max, kvcrush)
         self._prompt_tokens, self._start = prompt_tokens, start
         self._aggregation, self._window, self._pooling = aggregation, snapkv_window, pooling
         self._anchor, self._mass = kvcrush_anchor, rkv_mass

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from kvsim_traces.blocks import Blocks
+from kvsim_traces.blocks import BlockedTrace
 from kvsim_traces.reuse import reuses_of
 from kvsim_traces.trace import Column
 
 
 class LruStack:
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: BlockedTrace) -> None:
         reuses = reuses_of(blocks)
         earlier, self._request, self._blocks, self._above = (
             np.array(column, np.int64) for column in (reuses.earlier, reuses.request, reuses.blocks, reuses.above)

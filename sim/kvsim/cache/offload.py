@@ -4,7 +4,7 @@ It has no clock. Copies wait in `outbox` for whoever keeps the time, who calls `
 """
 
 from kvsim.cache.copies import Copy, Link
-from kvsim.cache.pool import BlockPool, Hold
+from kvsim.cache.pool import BlockPool, BlockTable
 from kvsim.cache.tier import Lease, Tier
 from kvsim_traces.blocks import Lane
 
@@ -60,7 +60,7 @@ class Offload:
         now_ns = self._gpu.now_ns
         return self.cpu.up.end_ns(blocks, self.disk.up.end_ns(from_disk, now_ns)) - now_ns
 
-    def admit(self, hold: Hold, found: Found) -> Stay:
+    def admit(self, hold: BlockTable, found: Found) -> Stay:
         """Pins what was found below the GPU. Call this before growing the hold, which may evict into those tiers."""
         now_ns = self._gpu.now_ns
         cpu = self.cpu.tier.lease(hold, found.gpu, found.cpu, now_ns)
@@ -98,7 +98,7 @@ class Offload:
         if blocks > pool.free:
             return None
         pool.now_ns = self._gpu.now_ns
-        space = Lease(pool, Hold(like.request, like.path, like.prompt_tokens))
+        space = Lease(pool, BlockTable(like.request, like.path, like.prompt_tokens))
         pool.grow(space.hold, blocks)
         out = Copy(self.cpu.down, blocks)
         out.pin(stay.gpu)
@@ -156,7 +156,7 @@ class Offload:
             return
         out, write = Copy(self.cpu.down), Copy(self.disk.down)
         for run in evicted:
-            like = Hold(run.request, run.lane.path(), run.hi * self._block_size)
+            like = BlockTable(run.request, run.lane.path(), run.hi * self._block_size)
             cpu, disk = (
                 self.cpu.tier.lease(like, run.lo, run.lo, now_ns),
                 self.disk.tier.lease(like, run.lo, run.lo, now_ns),

@@ -15,7 +15,7 @@ from kvsim_policies.support.future import Future
 from kvsim_traces.blocks import Lane, segment_end
 
 
-class Hold:
+class BlockTable:
     """One sequence's blocks: pinned runs from `lo` up to `named`, then nameless blocks up to `end`."""
 
     def __init__(self, request: int, path: list[Lane], prompt_tokens: int, lo: int = 0) -> None:
@@ -67,13 +67,13 @@ class BlockPool:
         """Where the cached blocks from `lo` on end, `hi` at the latest. It is no use, so recency stays as it is."""
         return self._walk(path, lo, hi, None)
 
-    def pin(self, hold: Hold, hi: int) -> None:
+    def pin(self, hold: BlockTable, hi: int) -> None:
         """Extends a hold over the blocks that `match` finds."""
         hold.named = hold.end = self._walk(hold.path, hold.named, hi, hold)
         if self._future is not None:
             self._future.admitted = max(self._future.admitted, hold.request)
 
-    def grow(self, hold: Hold, end: int) -> None:
+    def grow(self, hold: BlockTable, end: int) -> None:
         """Extends a hold with nameless blocks. The caller has seen that enough are free."""
         blocks = end - hold.end
         if blocks > self.empty:
@@ -84,7 +84,7 @@ class BlockPool:
         self.free -= blocks
         hold.end = end
 
-    def name(self, hold: Hold, hi: int) -> None:
+    def name(self, hold: BlockTable, hi: int) -> None:
         """Makes a hold's blocks up to `hi` findable."""
         if hi <= hold.named or not self.caches:
             return
@@ -103,7 +103,7 @@ class BlockPool:
                 if self._on_store is not None:
                     self._on_store(run)
 
-    def release(self, hold: Hold) -> None:
+    def release(self, hold: BlockTable) -> None:
         """Lets go of all of a hold's blocks, last first."""
         if self._on_release is not None:
             self._on_release(
@@ -111,9 +111,9 @@ class BlockPool:
             )
         self.unpin(hold, True)
 
-    def split_off(self, hold: Hold, at: int) -> Hold:
+    def split_off(self, hold: BlockTable, at: int) -> BlockTable:
         """Moves a hold's blocks before `at` into a hold of their own."""
-        front = Hold(hold.request, hold.path, hold.prompt_tokens, hold.lo)
+        front = BlockTable(hold.request, hold.path, hold.prompt_tokens, hold.lo)
         front.named, front.end = min(hold.named, at), at
         kept: list[Run] = []
         while hold.runs:
@@ -128,7 +128,7 @@ class BlockPool:
         hold.lo, hold.named = at, max(hold.named, at)
         return front
 
-    def unpin(self, hold: Hold, keep: bool) -> None:
+    def unpin(self, hold: BlockTable, keep: bool) -> None:
         """Lets go of blocks without ending a request. Without `keep`, those that nobody else pins are emptied."""
         self.empty += hold.end - hold.named
         self.free += hold.end - hold.named
@@ -205,7 +205,7 @@ class BlockPool:
             raise PolicyError(f"used queue {queue}, but `queues` is {len(self._queues)}")
         return self._queues[queue]
 
-    def _walk(self, path: list[Lane], position: int, limit: int, hold: Hold | None) -> int:
+    def _walk(self, path: list[Lane], position: int, limit: int, hold: BlockTable | None) -> int:
         self.expire(self.now_ns)
         cursor = self._cursor
         self.matched_idle = 0

@@ -3,7 +3,7 @@
 from typing import Final
 
 from kvsim.cache.offload import Offload
-from kvsim.cache.pool import BlockPool, Hold
+from kvsim.cache.pool import BlockPool, BlockTable
 from kvsim_traces.blocks import Request
 
 UNSERVABLE: Final = -1
@@ -26,7 +26,7 @@ class SequentialPool:
         if end > pool.capacity:
             return UNSERVABLE
         pool.now_ns = request.arrival_ns
-        hold = Hold(request.index, request.tip.path(), prompt_tokens)
+        hold = BlockTable(request.index, request.tip.path(), prompt_tokens)
         hold.output_tokens = request.output_tokens
         pool.pin(hold, (prompt_tokens - 1) // size)  # the last token is always computed
         if self.offload is not None:
@@ -42,7 +42,7 @@ class SequentialPool:
         pool.release(hold)
         return hits * size
 
-    def _serve_with_tiers(self, offload: Offload, hold: Hold, tokens: int) -> int:
+    def _serve_with_tiers(self, offload: Offload, hold: BlockTable, tokens: int) -> int:
         pool, size = self.pool, self.block_size
         found = offload.find(hold.path, hold.named, (hold.prompt_tokens - 1) // size)
         stay = offload.admit(hold, found)

@@ -1,16 +1,16 @@
 """A cache below the GPU's: a block pool whose blocks take time to arrive. Compiled."""
 
-from kvsim.cache.pool import BlockPool, Hold
+from kvsim.cache.pool import BlockPool, BlockTable
 from kvsim_traces.blocks import Lane, index_at, segment_end
 
 
 class Lease:
     """A request's blocks in one pool. They stay pinned until it has ended and no copy reads or writes them."""
 
-    def __init__(self, pool: BlockPool, hold: Hold) -> None:
+    def __init__(self, pool: BlockPool, hold: BlockTable) -> None:
         self.pool = pool
         self.hold = hold
-        self.front: Hold | None = None  # its first blocks, where there was no room to join them to the rest
+        self.front: BlockTable | None = None  # its first blocks, where there was no room to join them to the rest
         self.copies = 0
         self.ended = False
 
@@ -51,11 +51,11 @@ class Tier:
                         end = max(blocks.lo, lo)
         return end
 
-    def lease(self, like: Hold, lo: int, hi: int, now_ns: int) -> Lease:
+    def lease(self, like: BlockTable, lo: int, hi: int, now_ns: int) -> Lease:
         """Pins blocks that `match` found."""
         self.pool.now_ns = now_ns
         self.pool.step += 1
-        hold = Hold(like.request, like.path, like.prompt_tokens, lo)
+        hold = BlockTable(like.request, like.path, like.prompt_tokens, lo)
         self.pool.pin(hold, hi)
         return Lease(self.pool, hold)
 
@@ -64,7 +64,7 @@ class Tier:
         hold = lease.hold
         if hold.lo == 0 or lease.front is not None:
             return []
-        front = Hold(hold.request, hold.path, hold.prompt_tokens)
+        front = BlockTable(hold.request, hold.path, hold.prompt_tokens)
         new = self.extend(front, hold.lo, now_ns)
         if front.named == hold.lo:
             hold.runs, hold.lo = front.runs + hold.runs, 0
@@ -72,7 +72,7 @@ class Tier:
             lease.front = front
         return new
 
-    def extend(self, hold: Hold, hi: int, now_ns: int) -> list[Arriving]:
+    def extend(self, hold: BlockTable, hi: int, now_ns: int) -> list[Arriving]:
         """Pins the blocks up to `hi` that are here, and makes room for the others for as long as there is any."""
         pool = self.pool
         pool.now_ns = now_ns

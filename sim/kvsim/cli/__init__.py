@@ -5,8 +5,8 @@ import sys
 
 from kvsim.cli import break_even, calibrate, check, compare, listing, traces
 from kvsim.cli.output import show, tell
-from kvsim.version import VERSION, build_kind
-from kvsim_traces.errors import InputError, unknown
+from kvsim.config.version import VERSION, build_kind
+from kvsim_base.errors import InputError, unknown
 
 COMMANDS = {
     "compare": compare.compare,

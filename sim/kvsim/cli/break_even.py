@@ -3,9 +3,9 @@
 from kvsim import api
 from kvsim.cli.flags import command, format_flag
 from kvsim.cli.output import show
+from kvsim.config.settings import SETTINGS
 from kvsim.results.break_even import as_text
 from kvsim.results.tables import as_json
-from kvsim.settings import SETTINGS
 
 _NAMES = "model gpu tp kv_dtype swap_kernel kv_layout block_size disk_gb_per_s disk_latency_ms max_num_batched_tokens"
 _FORMATS = {"table": as_text, "json": as_json}

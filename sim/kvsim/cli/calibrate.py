@@ -5,9 +5,9 @@ from kvsim.cli.output import show, tell
 from kvsim.costs.hf_config import load_model
 from kvsim.results.grids import aligned
 from kvsim.results.kernel_timings import kernel_timings
-from kvsim_traces.errors import InputError
-from kvsim_traces.files import check_writable
-from kvsim_traces.options import Option, integer, switch, text
+from kvsim_base.errors import InputError
+from kvsim_base.files import check_writable
+from kvsim_base.options import Option, integer, switch, text
 
 _FLAGS = [
     Option("out", "profile.json", text, "Where to write the profile.", "Calibration"),

@@ -8,9 +8,9 @@ from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import show, tell
 from kvsim.results.gate import Check
 from kvsim.results.tables import as_json
-from kvsim.sweep import RUNNING
-from kvsim_traces.files import check_writable, write_text
-from kvsim_traces.options import Option, switch, text
+from kvsim.sweep import SWEEP_OPTIONS
+from kvsim_base.files import check_writable, write_text
+from kvsim_base.options import Option, switch, text
 
 _FORMATS: dict[str, Callable[[Check], str]] = {
     "table": repr,
@@ -26,7 +26,7 @@ _FLAGS = [
 ]
 
 
-@command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, RUNNING)
+@command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, SWEEP_OPTIONS)
 def check(baseline: str, update: bool, format: str, markdown: str | None, junit: str | None, **options: Any) -> int:
     """Run a saved comparison again, and fail if a rate fell.
 

@@ -8,14 +8,14 @@ from typing import Any
 from kvsim import api
 from kvsim.cli.flags import Argument, command
 from kvsim.cli.output import show, tell
+from kvsim.config.settings import SETTINGS
 from kvsim.results.comparison import Comparison
 from kvsim.results.escaping import csv_cell
 from kvsim.results.tables import FORMATS
-from kvsim.settings import SETTINGS
-from kvsim.sweep import RUNNING
-from kvsim_traces.errors import InputError
-from kvsim_traces.files import check_writable, replacing
-from kvsim_traces.options import Option, build, choice, option, options_of, text
+from kvsim.sweep import SWEEP_OPTIONS
+from kvsim_base.errors import InputError
+from kvsim_base.files import check_writable, replacing
+from kvsim_base.options import Option, build, choice, option, options_of, text
 from kvsim_traces.reading.options import READING
 
 
@@ -30,7 +30,7 @@ class Outputs:
 
 
 _OUTPUTS = options_of(Outputs)
-_COMPARE = _OUTPUTS | SETTINGS | {name: flag for name, flag in READING.items() if name not in SETTINGS} | RUNNING
+_COMPARE = _OUTPUTS | SETTINGS | {name: flag for name, flag in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
 _CURVE = {"target": api.TARGET, "points": api.POINTS} | _COMPARE
 _TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: the built-in workload.")
 _CONFIG = Option("config", None, text, "A TOML file whose keys are these flags. A typed flag wins.", "Experiment")

@@ -5,12 +5,12 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from kvsim.paths import found_from
+from kvsim.config.paths import found_from
+from kvsim.config.settings import SETTINGS, values_of
 from kvsim.results.baseline import folder_of
-from kvsim.settings import SETTINGS, values_of
-from kvsim_traces.errors import InputError, unknown
-from kvsim_traces.options import Option, switch
-from kvsim_traces.reading.sources import open_source
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.options import Option, switch
+from kvsim_base.sources import open_source
 
 
 def read_experiment(path: str, options: Mapping[str, Option]) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from kvsim.settings import SETTINGS
-from kvsim_traces.errors import InputError, unknown
-from kvsim_traces.options import Option, choice, switch
+from kvsim.config.settings import SETTINGS
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.options import Option, choice, switch
 
 
 @dataclass(frozen=True)

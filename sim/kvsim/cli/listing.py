@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from kvsim.cli.flags import Argument, command
 from kvsim.cli.output import show
+from kvsim.config.plugins import find_class
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
-from kvsim.plugins import find_class
+from kvsim.fleet.routers import ROUTERS, Router
 from kvsim.results.grids import aligned
-from kvsim.serving.routers import ROUTERS, Router
-from kvsim.units import format_bytes
+from kvsim_base.errors import unknown
+from kvsim_base.units import format_bytes
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
-from kvsim_traces.errors import unknown
 from kvsim_traces.fetch import PUBLIC_TRACES
 from kvsim_traces.formats import FORMATS
 

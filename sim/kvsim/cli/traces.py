@@ -6,16 +6,16 @@ from typing import Any
 
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import show, tell
+from kvsim.config.settings import SETTINGS
 from kvsim.costs.model import Model
-from kvsim.progress import ProgressMeter
 from kvsim.results import trace_summary
 from kvsim.results.tables import as_json
-from kvsim.settings import SETTINGS
+from kvsim_base.errors import InputError
+from kvsim_base.options import Option, integer, options_of, text
+from kvsim_base.progress import ProgressMeter
 from kvsim_traces import fetch as public
 from kvsim_traces import workloads
-from kvsim_traces.errors import InputError
 from kvsim_traces.load import load_trace
-from kvsim_traces.options import Option, integer, options_of, text
 from kvsim_traces.reading.options import READING
 from kvsim_traces.save import check_trace_path, save_trace, write_mooncake
 from kvsim_traces.trace import Trace

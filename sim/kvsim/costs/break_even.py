@@ -10,7 +10,7 @@ LONGEST_TOKENS = 1 << 17
 
 
 @dataclass(frozen=True)
-class Race:
+class LoadVersusRecompute:
     cost: StepCost
     links: list[Link]
     """That a load crosses, one after the other."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kvsim.costs.profile import Profile, read_profile
-from kvsim_traces.errors import unknown
+from kvsim_base.errors import unknown
 
 _MIB = 1 << 20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kvsim.costs.step import attention_pairs
-from kvsim_traces.errors import InputError
+from kvsim_base.errors import InputError
 from kvsim_traces.trace import Column
 
 KV_ELEMENT_BYTES = {"auto": 2, "bf16": 2, "fp16": 2, "fp8": 1, "fp8_e4m3": 1, "fp8_e5m2": 1, "fp8_ds_mla": 1}

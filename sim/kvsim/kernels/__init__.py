@@ -1,6 +1,6 @@
 """Real kernels, each usable on its own, and the calibration that times them. Needs the extra `gpu`."""
 
-from kvsim_traces.errors import require
+from kvsim_base.errors import require
 
 require("torch", "gpu", "kvsim's kernels")
 

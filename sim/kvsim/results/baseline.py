@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from kvsim.paths import relative_to
+from kvsim.config.paths import relative_to
+from kvsim.config.version import VERSION
 from kvsim.results.study import Study
-from kvsim.version import VERSION
-from kvsim_traces.errors import InputError
-from kvsim_traces.files import check_version, check_writable, write_text
+from kvsim_base.errors import InputError
+from kvsim_base.files import check_version, check_writable, write_text
+from kvsim_base.sources import open_source
 from kvsim_traces.reading.json_records import read_object
-from kvsim_traces.reading.sources import open_source
 
 FORMAT_VERSION = 1
 _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"

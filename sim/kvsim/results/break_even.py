@@ -1,10 +1,10 @@
 """What `kvsim break-even` shows."""
 
 from kvsim.costs.break_even import LONGEST_TOKENS
-from kvsim.results.conventions import Document
+from kvsim.results.captions import Document
 from kvsim.results.escaping import terminal_text
 from kvsim.results.grids import aligned
-from kvsim.scenario import Scenario
+from kvsim.simulation.scenario import Scenario
 
 _PREFIX_TOKENS = [16 * 4**power for power in range(7)]
 

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
 from kvsim.results.escaping import terminal_text
-from kvsim_traces.errors import InputError
-from kvsim_traces.files import replacing
+from kvsim_base.errors import InputError
+from kvsim_base.files import replacing
 
 FILE_TYPES = "png", "svg", "pdf"
 # Okabe and Ito's colours, then Paul Tol's: both sets were chosen for colour-blind readers. Markers differ as well.

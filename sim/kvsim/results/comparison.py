@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kvsim.metrics import NS_PER_MS, Metrics, Result
 from kvsim.results import tables
 from kvsim.results.baseline import save_baseline
 from kvsim.results.study import Study
+from kvsim.simulation.metrics import NS_PER_MS, Metrics, Result
 
 if TYPE_CHECKING:
     import pandas as pd

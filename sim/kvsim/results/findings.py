@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvsim.metrics import Result, first_counted
+from kvsim.analysis.sizing import Search, search
 from kvsim.results.study import Study
 from kvsim.results.tables import format_capacity
-from kvsim.scenario import Scenario
-from kvsim.sizing import Search, search
+from kvsim.simulation.metrics import Result, first_counted
+from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep
-from kvsim.units import format_flops, format_ms
+from kvsim_base.units import format_flops, format_ms
 from kvsim_policies.contract import OfflinePolicy
 from kvsim_policies.lru import Lru
 from kvsim_traces.trace import Column, Trace

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kvsim.results.conventions import Document, conventions, name_of
+from kvsim.results.captions import Document, conventions, name_of
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.grids import aligned, markdown_table
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.metrics import NS_PER_MS, Result, first_counted
 from kvsim.results import chart, findings
 from kvsim.results.chart import Chart, Look
 from kvsim.results.study import Study, distinct
-from kvsim.units import GIB, format_flops
-from kvsim_traces.errors import InputError, unknown
+from kvsim.simulation.metrics import NS_PER_MS, Result, first_counted
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.units import GIB, format_flops
 
 _MOST_ROWS = 10
 

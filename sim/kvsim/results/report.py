@@ -10,18 +10,18 @@ from typing import Any
 
 import jinja2
 
+from kvsim.analysis.sizing import capacity_range
+from kvsim.config.settings import SETTINGS
+from kvsim.config.version import VERSION, build_kind
 from kvsim.results import chart, findings, tables, trace_summary
 from kvsim.results.break_even import verdict
-from kvsim.results.conventions import Document, conventions, sizing_lines
+from kvsim.results.captions import Document, conventions, sizing_lines
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
 from kvsim.results.study import Study, distinct
-from kvsim.scenario import Scenario
-from kvsim.settings import SETTINGS
-from kvsim.sizing import capacity_range
+from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep
-from kvsim.version import VERSION, build_kind
-from kvsim_traces.files import check_writable, write_text
+from kvsim_base.files import check_writable, write_text
 
 _CURVE_POINTS = 7
 _EXPLAINED = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kvsim.metrics import Metrics, Result
-from kvsim.results.conventions import Document
+from kvsim.config.version import VERSION
+from kvsim.results.captions import Document
 from kvsim.results.tables import format_capacity
+from kvsim.simulation.metrics import Metrics, Result
 from kvsim.sweep import Sweep
-from kvsim.version import VERSION
 from kvsim_traces.inspection import describe
 
 SCHEMA = 1

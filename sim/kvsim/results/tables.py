@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kvsim.results.conventions import Document, conventions, sizing_lines
+from kvsim.config.settings import SETTINGS
+from kvsim.results.captions import Document, conventions, sizing_lines
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.grids import aligned, csv_text, markdown_table
-from kvsim.settings import SETTINGS
-from kvsim.units import format_bytes, format_flops, format_ms
+from kvsim_base.units import format_bytes, format_flops, format_ms
 
 
 @dataclass(frozen=True)

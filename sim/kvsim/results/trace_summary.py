@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from kvsim.costs.model import Model
-from kvsim.results.conventions import Document, reading_line, trace_line
+from kvsim.results.captions import Document, reading_line, trace_line
 from kvsim.results.escaping import terminal_text
 from kvsim.results.grids import aligned
-from kvsim.units import format_bytes, format_s
+from kvsim_base.units import format_bytes, format_s
 from kvsim_traces.inspection import describe, statistics
 from kvsim_traces.trace import Trace
 

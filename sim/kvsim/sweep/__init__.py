@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.metrics import Result
-from kvsim.progress import ProgressMeter
-from kvsim.scenario import Scenario
+from kvsim.simulation.metrics import Result
+from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import workers
 from kvsim.sweep.journal import Journal
 from kvsim.sweep.runner import Interruption, Runner
 from kvsim.sweep.shortcuts import without_replay
-from kvsim_traces.options import integer, option, options_of, switch, text
+from kvsim_base.options import integer, option, options_of, switch, text
+from kvsim_base.progress import ProgressMeter
 from kvsim_traces.trace import Trace
 
 _PROBE_S = 0.02  # how long a sweep runs before its length is judged
 
 
 @dataclass(frozen=True)
-class Running:
+class SweepOptions:
     """How a sweep is run. None of this changes a result."""
 
     jobs: int | None = option(None, integer(1, 1024), "Processes. Default: all cores, when that pays.", "Running")
@@ -31,11 +31,11 @@ class Running:
     progress: bool = option(True, switch, "Show the progress of long work.", "Running")
 
 
-RUNNING = options_of(Running)
+SWEEP_OPTIONS = options_of(SweepOptions)
 
 
 class Sweep:
-    def __init__(self, trace: Trace, running: Running, executor: Any = None) -> None:
+    def __init__(self, trace: Trace, running: SweepOptions, executor: Any = None) -> None:
         self.runner = Runner(trace)
         self.running = running
         self.notes: list[str] = []

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.metrics import Result
-from kvsim.scenario import Scenario
-from kvsim.simulate import Outcome
-from kvsim.version import VERSION
-from kvsim_traces.errors import InputError
-from kvsim_traces.files import cache_folder, replacing
+from kvsim.config.version import VERSION
+from kvsim.simulation.metrics import Result
+from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import Outcome
+from kvsim_base.errors import InputError
+from kvsim_base.files import cache_folder, replacing
 from kvsim_traces.trace import Trace
 
 _LONG_S = 5.0  # a shorter sweep is written only if it is interrupted

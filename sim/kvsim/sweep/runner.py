@@ -2,15 +2,16 @@
 
 import traceback
 
-from kvsim.metrics import Result, failure, measure
-from kvsim.plugins import RouterError, describe_failure
-from kvsim.scenario import Scenario
-from kvsim.settings import Settings
-from kvsim.simulate import Progress, simulate
-from kvsim.workload import Workload
+from kvsim.config.plugins import describe_failure
+from kvsim.config.settings import Settings
+from kvsim.deployment.replay_input import ReplayInput
+from kvsim.fleet.dispatch import RouterError
+from kvsim.simulation.metrics import Result, failure, measure
+from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import Progress, simulate
+from kvsim_base.errors import InputError
+from kvsim_base.garbage import gc_paused
 from kvsim_policies.contract import PolicyError
-from kvsim_traces.errors import InputError
-from kvsim_traces.memory import gc_paused
 from kvsim_traces.trace import Trace
 
 
@@ -23,16 +24,16 @@ class Runner:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._workload: Workload | None = None
+        self._workload: ReplayInput | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Trace]]:
         return Runner, (self.trace,)
 
-    def workload(self, settings: Settings) -> Workload:
+    def workload(self, settings: Settings) -> ReplayInput:
         workload = self._workload  # another thread may replace it
-        if workload is None or workload.key != Workload.key_of(settings):
+        if workload is None or workload.key != ReplayInput.key_of(settings):
             with gc_paused():
-                workload = self._workload = Workload(self.trace, settings)
+                workload = self._workload = ReplayInput(self.trace, settings)
         return workload
 
     def run(self, scenario: Scenario, progress: Progress = lambda _: None) -> Result:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kvsim.metrics import Result, measure
-from kvsim.scenario import Scenario
-from kvsim.simulate import Outcome
+from kvsim.simulation.metrics import Result, measure
+from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import Outcome
 from kvsim.sweep.runner import Runner
 from kvsim_policies.belady import Belady
 from kvsim_policies.lru import Lru

@@ -11,10 +11,10 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from kvsim.metrics import Result, failure
-from kvsim.scenario import Scenario
+from kvsim.simulation.metrics import Result, failure
+from kvsim.simulation.scenario import Scenario
 from kvsim.sweep.runner import Runner
-from kvsim_traces.errors import InputError, require
+from kvsim_base.errors import InputError, require
 from kvsim_traces.trace import Trace
 
 Finishing: TypeAlias = Generator[tuple[int, Result], None, None]

@@ -1,6 +1,6 @@
 from typing import Any, ClassVar
 
-from kvsim_traces.errors import InputError
+from kvsim_base.errors import InputError
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import Name, PromptTokens, Record, Row, Time, Tokens

@@ -1,6 +1,6 @@
 from typing import Any, ClassVar
 
-from kvsim_traces.errors import InputError
+from kvsim_base.errors import InputError
 from kvsim_traces.reading.format import HAS_IDS, Format
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
 from kvsim_traces.reading.options import NS_PER_UNIT, ReadOptions

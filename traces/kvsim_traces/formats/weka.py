@@ -3,10 +3,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from kvsim_traces.errors import brief
+from kvsim_base.errors import brief
+from kvsim_base.limits import MAX_NESTING
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import UNSTATED
-from kvsim_traces.reading.limits import MAX_NESTING
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, squash, to_row
 from kvsim_traces.reading.times import checked_number

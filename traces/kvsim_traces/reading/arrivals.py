@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from kvsim_base.limits import MAX_SPAN_S
 from kvsim_traces.reading import times
 from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import MISSING
-from kvsim_traces.reading.limits import MAX_SPAN_S
 from kvsim_traces.reading.options import NS_PER_UNIT
 from kvsim_traces.reading.rows import BadRow
 from kvsim_traces.trace import NS_PER_S, Column, previous_turn

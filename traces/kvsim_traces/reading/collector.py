@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim_traces.errors import InputError
+from kvsim_base.errors import InputError
+from kvsim_base.sources import Source
 from kvsim_traces.reading.format import AnyFormat
 from kvsim_traces.reading.records import records_of
 from kvsim_traces.reading.rows import BadRow, to_row
-from kvsim_traces.reading.sources import Source
 
 Mask = NDArray[np.bool_]
 

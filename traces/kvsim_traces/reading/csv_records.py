@@ -6,10 +6,10 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from kvsim_traces.errors import brief
-from kvsim_traces.reading.limits import MAX_LINE_BYTES
+from kvsim_base.errors import brief
+from kvsim_base.limits import MAX_LINE_BYTES
+from kvsim_base.sources import Source
 from kvsim_traces.reading.rows import THOUSANDS, BadRow
-from kvsim_traces.reading.sources import Source
 
 _LINES_TO_FIND_HEADER = 30
 _STARTS_AS_NUMBER = re.compile(r"[\s\[+-]*\.?\d(?![a-z]{2}_)")

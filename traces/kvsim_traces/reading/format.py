@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar, Generic
 
-from kvsim_traces.errors import InputError, unknown
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.sources import Source
 from kvsim_traces.reading.ledger import Ledger
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import R, Record, Row, fields_in
-from kvsim_traces.reading.sources import Source
 
 HAS_IDS = "--assume-prefix is for traces without ids, and this one shows its own sharing; leave it out"
 

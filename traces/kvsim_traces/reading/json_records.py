@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from kvsim_traces.reading.limits import MAX_NESTING
+from kvsim_base.limits import MAX_NESTING
+from kvsim_base.sources import Source
 from kvsim_traces.reading.rows import BadRow, Record, Row, fields_by_key, squash
-from kvsim_traces.reading.sources import Source
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")

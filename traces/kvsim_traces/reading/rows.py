@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 import msgspec
 import msgspec.inspect
 
-from kvsim_traces.errors import brief
-from kvsim_traces.reading.limits import MAX_REQUEST_TOKENS
+from kvsim_base.errors import brief
+from kvsim_base.limits import MAX_REQUEST_TOKENS
 
 Tokens: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_REQUEST_TOKENS)]
 BlockSize: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_REQUEST_TOKENS)]

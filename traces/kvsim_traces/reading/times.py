@@ -4,8 +4,8 @@ import datetime
 import re
 from collections.abc import Iterable
 
-from kvsim_traces.errors import brief
-from kvsim_traces.reading.limits import MAX_SPAN_S
+from kvsim_base.errors import brief
+from kvsim_base.limits import MAX_SPAN_S
 from kvsim_traces.reading.rows import THOUSANDS, BadRow, Time
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from kvsim_traces.errors import InputError, brief, require
+from kvsim_base.errors import InputError, brief, require
 from kvsim_traces.reading.rows import BadRow, Record, Row, to_row
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from kvsim.config.version import VERSION
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, model_from_fields
 from kvsim.costs.model import Model
@@ -14,8 +15,7 @@ from kvsim.costs.profile import FORMAT_VERSION, Profile
 from kvsim.kernels import triton_kernels
 from kvsim.kernels.calibration import host_work, steps, transfers
 from kvsim.kernels.calibration.bench import Bench
-from kvsim.version import VERSION
-from kvsim_traces.errors import InputError
+from kvsim_base.errors import InputError
 
 _GPU_SHAPES = [("llama-3.1-8b", 1), ("llama-3.1-70b", 4), ("qwen3-32b", 1)]
 _CPU_SHAPE = {"num_hidden_layers": 4, "hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}

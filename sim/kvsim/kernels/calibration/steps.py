@@ -11,7 +11,7 @@ from kvsim.costs.step import PS_PER_S, Batch
 from kvsim.kernels.calibration.bench import Bench
 from kvsim.kernels.calibration.fitting import fit_error
 from kvsim.kernels.transformer import Transformer
-from kvsim_traces.errors import InputError
+from kvsim_base.errors import InputError
 
 _LAYERS = 3  # enough that no layer's weights or KV stay in the GPU's cache until its next turn
 

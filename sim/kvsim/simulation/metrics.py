@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kvsim.scenario import Scenario
-from kvsim.simulate import Outcome, ceiling_tokens
-from kvsim.workload import Workload
+from kvsim.deployment.replay_input import ReplayInput
+from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import Outcome, ceiling_tokens
 from kvsim_traces.trace import NS_PER_S, Column
 
 Metrics: TypeAlias = dict[str, Any]
@@ -44,7 +44,7 @@ def first_counted(requests: int, warmup: float) -> int:
     return min(int(requests * warmup + 1e-9), requests - 1)
 
 
-def measure(workload: Workload, scenario: Scenario, outcome: Outcome) -> Result:
+def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result:
     settings, trace = scenario.settings, workload.trace
     counted = slice(first_counted(len(trace), settings.warmup), None)
     requests = {name: column[counted] for name, column in outcome.requests.items()}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from kvsim_traces.errors import InputError, brief, unknown
+from kvsim_base.errors import InputError, brief, unknown
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]

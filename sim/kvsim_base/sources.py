@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from kvsim_traces.errors import InputError
-from kvsim_traces.reading.limits import MAX_DOCUMENT_BYTES, MAX_EXPANSION, MAX_FILE_BYTES, MAX_LINE_BYTES
+from kvsim_base.errors import InputError
+from kvsim_base.limits import MAX_DOCUMENT_BYTES, MAX_EXPANSION, MAX_FILE_BYTES, MAX_LINE_BYTES
 
 _CHUNK_BYTES = 1 << 18
 DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.\d+)?(\.gz|\.zstd?)?$", re.IGNORECASE)

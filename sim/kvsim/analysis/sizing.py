@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvsim.metrics import Result
-from kvsim.scenario import Scenario
-from kvsim.settings import Settings
+from kvsim.config.settings import Settings
+from kvsim.simulation.metrics import Result
+from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep
 
 _PRECISION = 0.01

@@ -8,8 +8,8 @@ or `interrupt` to change something, and finds just what single steps would have 
 from typing import Final
 
 from kvsim.costs.step import PS_PER_NS, Batch, StepCost, times
-from kvsim.serving.job import NEVER
-from kvsim.serving.scheduler import Scheduler
+from kvsim.scheduling.job import NEVER
+from kvsim.scheduling.vllm import Scheduler
 from kvsim_traces.blocks import Request
 
 _STEPS_PER_CALL: Final = 2000  # compiled code hears no Ctrl-C until it returns

@@ -7,9 +7,9 @@ from kvsim.cache.offload import Level, Offload
 from kvsim.cache.pool import BlockPool
 from kvsim.cache.states import States
 from kvsim.cache.tier import Tier
-from kvsim.scenario import Scenario
-from kvsim.serving.dispatch import Dispatcher, ReplicaView
-from kvsim.workload import Workload
+from kvsim.deployment.replay_input import ReplayInput
+from kvsim.fleet.dispatch import Dispatcher, ReplicaView
+from kvsim.simulation.scenario import Scenario
 from kvsim_policies.contract import Context, OfflinePolicy, Policy
 from kvsim_policies.no_cache import NoCache
 from kvsim_policies.support.future import Future
@@ -18,7 +18,7 @@ P = TypeVar("P", bound=Policy)
 
 
 class Assembly:
-    def __init__(self, workload: Workload, scenario: Scenario) -> None:
+    def __init__(self, workload: ReplayInput, scenario: Scenario) -> None:
         self._workload = workload
         self._scenario = scenario
         self._settings = scenario.settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kvsim.serving.dispatch import Arrival, ReplicaView
+from kvsim.fleet.dispatch import Arrival, ReplicaView
 
 ROUTERS = {
     "round-robin": f"{__name__}:RoundRobin",

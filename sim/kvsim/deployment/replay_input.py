@@ -5,13 +5,13 @@ import functools
 import numpy as np
 
 from kvsim.cache.lru_stack import LruStack
-from kvsim.settings import Settings
+from kvsim.config.settings import Settings
+from kvsim_base.errors import InputError
 from kvsim_policies.support.future import Uses
-from kvsim_traces.errors import InputError
 from kvsim_traces.trace import Column, Trace, previous_turn, scale_ns
 
 
-class Workload:
+class ReplayInput:
     def __init__(self, trace: Trace, settings: Settings) -> None:
         self.key = self.key_of(settings)
         self.trace = trace.head(settings.limit)

@@ -14,16 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from kvsim_traces.errors import InputError, brief, unknown
-from kvsim_traces.options import Parser, integer, number, switch
-from kvsim_traces.reading.sources import open_source
+from kvsim_base.errors import InputError, brief, unknown
+from kvsim_base.options import Parser, integer, number, switch
+from kvsim_base.sources import open_source
 
 T = TypeVar("T")
 _PARSER_BY_TYPE: dict[type, Parser] = {bool: switch, int: integer(-(10**15), 10**15), float: number(-1e300, 1e300)}
-
-
-class RouterError(RuntimeError):
-    """A router broke the contract."""
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kvsim import units
+from kvsim.config.plugins import Plugin, load_plugin, parse_pairs
 from kvsim.costs.gpu import Gpu, load_gpu
 from kvsim.costs.hf_config import load_model
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
 from kvsim.engines import ENGINE_DEFAULTS
-from kvsim.plugins import Plugin, load_plugin, parse_pairs
-from kvsim.serving.routers import ROUTERS, Router
-from kvsim.units import Capacity
+from kvsim.fleet.routers import ROUTERS, Router
+from kvsim_base import units
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.options import Option, choice, integer, number, option, options_of, switch
+from kvsim_base.units import Capacity
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
-from kvsim_traces.errors import InputError, unknown
-from kvsim_traces.options import Option, choice, integer, number, option, options_of, switch
 
 _MAX_RUNS = 100_000
 _CACHE, _HARDWARE, _REPLAY, _SCHEDULER = "Cache", "Model and GPU", "Replay", "Scheduler, as in vLLM"

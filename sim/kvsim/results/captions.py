@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from kvsim.settings import SETTINGS
-from kvsim.units import format_bytes, format_s
+from kvsim.config.settings import SETTINGS
+from kvsim_base.units import format_bytes, format_s
 
 Document: TypeAlias = dict[str, Any]
 """What a command prints as JSON."""

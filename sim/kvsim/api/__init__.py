@@ -3,19 +3,19 @@
 import os
 from typing import Any
 
-from kvsim.paths import found_from
+from kvsim.analysis.sizing import Search, capacity_range, search
+from kvsim.config.paths import found_from
+from kvsim.config.settings import SETTINGS, expand
 from kvsim.results.baseline import folder_of, read_baseline, save_baseline
 from kvsim.results.break_even import break_even_document
 from kvsim.results.comparison import Comparison
 from kvsim.results.gate import Check
 from kvsim.results.study import Study
-from kvsim.scenario import Scenario
-from kvsim.settings import SETTINGS, expand
-from kvsim.sizing import Search, capacity_range, search
-from kvsim.sweep import RUNNING, Running, Sweep
-from kvsim_traces.errors import InputError
+from kvsim.simulation.scenario import Scenario
+from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
+from kvsim_base.errors import InputError
+from kvsim_base.options import Option, build, integer, number
 from kvsim_traces.load import load_trace
-from kvsim_traces.options import Option, build, integer, number
 from kvsim_traces.reading.options import READING
 from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate
@@ -74,7 +74,7 @@ def check(baseline: str | os.PathLike[str], max_drop: float = 0.0, *, update: bo
     `update` stores the new results in the baseline's place, and accepts a changed trace.
     """
     allowed, stored, folder = MAX_DROP.read(max_drop), read_baseline(baseline), folder_of(baseline)
-    build(Running, running)
+    build(SweepOptions, running)
     try:
         reading = found_from(folder, {**stored.trace.options, "trace": stored.trace.paths})
         paths = reading.pop("trace")
@@ -125,10 +125,10 @@ def _study(trace: object, options: dict[str, object], executor: Any) -> Study:
 
 def _prepare(trace: object, options: dict[str, object], executor: Any) -> tuple[Sweep, list[Scenario]]:
     """Checks the settings before it reads the trace, which may take long."""
-    running = {name: options[name] for name in options if name in RUNNING}
+    running = {name: options[name] for name in options if name in SWEEP_OPTIONS}
     reading = {name: options[name] for name in options if name in READING and name not in SETTINGS}
     scenarios = [Scenario(point) for point in expand({k: v for k, v in options.items() if k not in running | reading})]
-    seed, how, given = scenarios[0].settings.seed, build(Running, running), isinstance(trace, Trace)
+    seed, how, given = scenarios[0].settings.seed, build(SweepOptions, running), isinstance(trace, Trace)
     if not isinstance(trace, Trace | None):
         trace = load_trace(trace, seed=seed, **reading)
     elif reading:

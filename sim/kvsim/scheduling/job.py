@@ -3,9 +3,9 @@
 from typing import Final
 
 from kvsim.cache.offload import Stay
-from kvsim.cache.pool import Hold
+from kvsim.cache.pool import BlockTable
 from kvsim.cache.tier import Lease
-from kvsim_traces.blocks import Blocks, Lane, Request
+from kvsim_traces.blocks import BlockedTrace, Lane, Request
 
 NEVER: Final = -1
 
@@ -21,8 +21,8 @@ class Job:
         self.room = 0  # tokens that its blocks can take
         self.prefill_tokens = self.prompt_tokens  # what it had to compute or find at its latest admission
         self.matched_blocks = 0  # what it found then
-        self.hold: Hold | None = None
-        self.start_area: Hold | None = None  # its first blocks, once token eviction has left a gap after them
+        self.hold: BlockTable | None = None
+        self.start_area: BlockTable | None = None  # its first blocks, once token eviction has left a gap after them
         self.dropped_tokens = 0
         self.admitted = False
         self.stay: Stay | None = None  # while it runs on a replica that has lower tiers
@@ -32,13 +32,13 @@ class Job:
     def loading(self) -> bool:
         return self.stay is not None and self.stay.loading
 
-    def open_hold(self, blocks: Blocks) -> Hold:
+    def open_hold(self, blocks: BlockedTrace) -> BlockTable:
         """Its hold, made when it first reaches the head of the queue: a long queue stays small."""
         if self.hold is None:
             path = self.tip.path()
             if not blocks.answers_recur:
                 path.append(Lane(-1 - self.request, path[-1], self.prompt_tokens // blocks.block_size))
-            self.hold = Hold(self.request, path, self.prompt_tokens)
+            self.hold = BlockTable(self.request, path, self.prompt_tokens)
         return self.hold
 
 

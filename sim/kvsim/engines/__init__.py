@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from kvsim_base.errors import InputError
 from kvsim_policies.contract import OfflinePolicy, Policy, hook
 from kvsim_policies.flop_efficiency import FlopEfficiency
 from kvsim_policies.lru import Lru
 from kvsim_policies.marconi import Marconi
-from kvsim_traces.errors import InputError
 
 if TYPE_CHECKING:
-    from kvsim.settings import Settings
+    from kvsim.config.settings import Settings
 
 ENGINE_DEFAULTS: dict[str, dict[str, object]] = {
     "vllm": {},

@@ -3,16 +3,18 @@
 from collections import deque
 
 from kvsim.cache.offload import Found, Offload
-from kvsim.cache.pool import BlockPool, Hold
+from kvsim.cache.pool import BlockPool, BlockTable
 from kvsim.costs.step import Batch, recompute_ns
-from kvsim.serving.job import Job, Log
-from kvsim.serving.rules import Rules
-from kvsim_policies.token_eviction.cap import Cap
-from kvsim_traces.blocks import Blocks, Request
+from kvsim.scheduling.job import Job, Log
+from kvsim.scheduling.limits import SchedulerLimits
+from kvsim_policies.token_eviction.cap import TokenCap
+from kvsim_traces.blocks import BlockedTrace, Request
 
 
 class Scheduler:
-    def __init__(self, blocks: Blocks, pool: BlockPool, offload: Offload | None, rules: Rules, log: Log) -> None:
+    def __init__(
+        self, blocks: BlockedTrace, pool: BlockPool, offload: Offload | None, rules: SchedulerLimits, log: Log
+    ) -> None:
         self.blocks = blocks
         self.pool = pool
         self.offload = offload
@@ -219,7 +221,7 @@ class Scheduler:
         else:
             self.log.end(job.request)
 
-    def _drop_blocks(self, job: Job, cap: Cap) -> None:
+    def _drop_blocks(self, job: Job, cap: TokenCap) -> None:
         blocks = cap.dropped(job.done - job.dropped_tokens)
         if blocks:
             hold = self._hold(job)
@@ -243,7 +245,7 @@ class Scheduler:
             self.pool.release(hold)
         else:
             self.offload.leave(job.stay)  # a copy may keep the hold for a while
-            job.hold, job.stay = Hold(job.request, hold.path, job.prompt_tokens), None
+            job.hold, job.stay = BlockTable(job.request, hold.path, job.prompt_tokens), None
 
-    def _hold(self, job: Job) -> Hold:
+    def _hold(self, job: Job) -> BlockTable:
         return job.open_hold(self.blocks)

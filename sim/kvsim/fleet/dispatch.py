@@ -6,11 +6,14 @@ from typing import Any, Final
 
 from kvsim.cache.offload import Offload
 from kvsim.cache.pool import BlockPool
-from kvsim.plugins import RouterError
-from kvsim.serving.replica import Replica
+from kvsim.fleet.replica import Replica
 from kvsim_traces.blocks import Lane, Request, index_at
 
 _RECENT_A_REPLICA: Final = 8
+
+
+class RouterError(RuntimeError):
+    """A router broke the contract."""
 
 
 class Arrival:

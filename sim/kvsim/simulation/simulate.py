@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.assembly import Assembly, links_of
 from kvsim.cache.checkpoints import CheckpointCache
 from kvsim.cache.offload import Offload
 from kvsim.cache.radix import RadixCache
 from kvsim.cache.sequential import UNSERVABLE, SequentialPool
+from kvsim.deployment.replay_input import ReplayInput
 from kvsim.engines import marconi_policy
-from kvsim.scenario import Scenario
-from kvsim.serving.dispatch import ReplicaView
-from kvsim.serving.job import NEVER, Log
-from kvsim.serving.replica import Replica
-from kvsim.serving.scheduler import Scheduler
-from kvsim.workload import Workload
+from kvsim.fleet.dispatch import ReplicaView
+from kvsim.fleet.replica import Replica
+from kvsim.scheduling.job import NEVER, Log
+from kvsim.scheduling.vllm import Scheduler
+from kvsim.simulation.assembly import Assembly, links_of
+from kvsim.simulation.scenario import Scenario
+from kvsim_base.errors import InputError
+from kvsim_base.garbage import collect_newest, gc_paused
 from kvsim_traces.blocks import Request
-from kvsim_traces.errors import InputError
-from kvsim_traces.memory import collect_newest, gc_paused
 from kvsim_traces.trace import Column
 
 Progress = Callable[[int], None]
@@ -37,7 +37,7 @@ class Outcome:
     timeline: dict[str, Any] = field(default_factory=dict)
 
 
-def simulate(workload: Workload, scenario: Scenario, progress: Progress = lambda _: None) -> Outcome:
+def simulate(workload: ReplayInput, scenario: Scenario, progress: Progress = lambda _: None) -> Outcome:
     settings = scenario.settings
     by_engine = {"vllm": _sequential, "sglang": _sglang, "marconi": _marconi}
 
@@ -56,7 +56,7 @@ def simulate(workload: Workload, scenario: Scenario, progress: Progress = lambda
     return outcome
 
 
-def ceiling_tokens(workload: Workload, scenario: Scenario) -> Column:
+def ceiling_tokens(workload: ReplayInput, scenario: Scenario) -> Column:
     """The hits of one unlimited cache that takes the requests one at a time."""
     settings, known = scenario.settings, workload.ceilings
     rules = settings.engine if settings.model.mamba_layers else "any"  # without states, all engines agree
@@ -70,7 +70,7 @@ def ceiling_tokens(workload: Workload, scenario: Scenario) -> Column:
     return known[rules]
 
 
-def _one_by_one(workload: Workload, serve: Callable[[Request], int], progress: Progress) -> Outcome:
+def _one_by_one(workload: ReplayInput, serve: Callable[[Request], int], progress: Progress) -> Outcome:
     requests = workload.blocks.requests
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
@@ -80,7 +80,7 @@ def _one_by_one(workload: Workload, serve: Callable[[Request], int], progress: P
     return Outcome({"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE})
 
 
-def _sglang(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
+def _sglang(workload: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     policy = Assembly(workload, scenario).started(scenario.settings.policy.new(), scenario.capacity_blocks)
     cache = RadixCache(scenario.settings.block_size, scenario.capacity_blocks, policy)
     outcome = _one_by_one(workload, cache.serve, progress)
@@ -88,7 +88,7 @@ def _sglang(workload: Workload, scenario: Scenario, progress: Progress) -> Outco
     return outcome
 
 
-def _marconi(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
+def _marconi(workload: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     if not workload.trace.answers_recur:
         raise InputError(
             f"{workload.trace.origin.name}: --engine marconi stores a state after each answer, and this trace does not "
@@ -102,7 +102,7 @@ def _marconi(workload: Workload, scenario: Scenario, progress: Progress) -> Outc
     return outcome
 
 
-def _sequential(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
+def _sequential(workload: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     assembly = Assembly(workload, scenario)
     caches = [SequentialPool(scenario.settings.block_size, pool, offload) for pool, offload in assembly.caches()]
     if len(caches) == 1:
@@ -120,8 +120,8 @@ def _sequential(workload: Workload, scenario: Scenario, progress: Progress) -> O
     return outcome
 
 
-def _serving(workload: Workload, scenario: Scenario, progress: Progress) -> Outcome:
-    from kvsim.serving.cluster import SAMPLED, Cluster  # importing SimPy takes as long as several sequential replays
+def _serving(workload: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
+    from kvsim.fleet.cluster import SAMPLED, Cluster  # importing SimPy takes as long as several sequential replays
 
     settings, blocks, assembly = scenario.settings, workload.blocks, Assembly(workload, scenario)
     log, cost, caches = Log(len(workload.trace)), scenario.step_cost(), assembly.caches()

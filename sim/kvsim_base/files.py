@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from kvsim_traces.errors import InputError
-from kvsim_traces.reading.sources import DATA_FILE
+from kvsim_base.errors import InputError
+from kvsim_base.sources import DATA_FILE
 
 
 @contextlib.contextmanager

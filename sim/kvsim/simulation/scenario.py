@@ -1,17 +1,17 @@
 """What follows from a simulation's settings: the size of its pool, its costs, and what the user should be told."""
 
 from kvsim.cache.copies import Link
-from kvsim.costs.break_even import Race
+from kvsim.config.settings import Settings
+from kvsim.costs.break_even import LoadVersusRecompute
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
 from kvsim.engines import check_pairing
-from kvsim.serving.routers import RoundRobin
-from kvsim.serving.rules import Rules
-from kvsim.settings import Settings
-from kvsim.units import Capacity, format_bytes
+from kvsim.fleet.routers import RoundRobin
+from kvsim.scheduling.limits import SchedulerLimits
+from kvsim_base.errors import InputError
+from kvsim_base.units import Capacity, format_bytes
 from kvsim_policies.contract import OfflinePolicy
-from kvsim_policies.token_eviction.cap import Cap
-from kvsim_traces.errors import InputError
+from kvsim_policies.token_eviction.cap import TokenCap
 
 _USABLE_SHARE = 0.9  # of a GPU's memory: vLLM's gpu_memory_utilization
 
@@ -78,13 +78,15 @@ class Scenario:
     def disk_link(self) -> Link:
         return Link(self.settings.disk_latency_ms / 1000, self.block_bytes / (self.settings.disk_gb_per_s * 1e9))
 
-    def race(self, from_disk: bool) -> Race:
+    def race(self, from_disk: bool) -> LoadVersusRecompute:
         links = [self.pcie_link("in"), *[self.disk_link()] * from_disk]
-        return Race(self.step_cost(), links, self.settings.block_size, self.settings.max_num_batched_tokens)
+        return LoadVersusRecompute(
+            self.step_cost(), links, self.settings.block_size, self.settings.max_num_batched_tokens
+        )
 
-    def rules(self, cost: StepCost) -> Rules:
+    def rules(self, cost: StepCost) -> SchedulerLimits:
         settings = self.settings
-        return Rules(
+        return SchedulerLimits(
             settings.max_num_batched_tokens,
             settings.max_num_seqs,
             int(settings.watermark * (self.capacity_blocks + 1)),  # vLLM counts its placeholder block here
@@ -95,11 +97,11 @@ class Scenario:
             cost if settings.recompute_if_sooner else None,
         )
 
-    def cap(self) -> Cap | None:
+    def cap(self) -> TokenCap | None:
         if (sizes := self.settings.token_eviction) is None:
             return None
         try:
-            return Cap(self.settings.block_size, sizes.start, sizes.recent, sizes.max, sizes.kvcrush)
+            return TokenCap(self.settings.block_size, sizes.start, sizes.recent, sizes.max, sizes.kvcrush)
         except ValueError as error:
             raise InputError(f"--token-eviction {sizes}: {error}") from None
 

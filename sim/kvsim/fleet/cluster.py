@@ -8,10 +8,10 @@ from typing import Any
 import simpy
 
 from kvsim.cache.copies import Copy, Link
-from kvsim.serving.clock import Alarm, Phase
-from kvsim.serving.dispatch import Dispatcher
-from kvsim.serving.job import NEVER, Log
-from kvsim.serving.replica import Replica
+from kvsim.fleet.clock import Alarm, Phase
+from kvsim.fleet.dispatch import Dispatcher
+from kvsim.fleet.replica import Replica
+from kvsim.scheduling.job import NEVER, Log
 from kvsim_traces.blocks import Request
 
 Process = Generator[simpy.Event, None, None]

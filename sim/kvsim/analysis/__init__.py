@@ -1,0 +1,1 @@
+"""Questions that take more simulations to answer."""

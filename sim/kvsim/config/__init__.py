@@ -1,0 +1,1 @@
+"""What a user asks for: the settings, and the classes and paths that they name."""

@@ -1,0 +1,1 @@
+"""One simulation, from its settings to its metrics."""

@@ -1,0 +1,24 @@
+"""What a user is told beside the results."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Level(Enum):
+    NOTE = "Note"
+    WARNING = "Warning"
+    ERROR = "Error"
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    level: Level = Level.NOTE
+
+    def __str__(self) -> str:
+        """As in the `notes` of a JSON document, where a plain note has no prefix."""
+        return self.text if self.level is Level.NOTE else f"{self.level.value}: {self.text}"
+
+
+def warning(text: str) -> Note:
+    return Note(text, Level.WARNING)
