@@ -5,5 +5,3 @@ MAX_DOCUMENT_BYTES = 2 << 30  # a file that is read whole: one JSON value, a tab
 MAX_FILE_BYTES = 64 << 30  # decompressed
 MAX_EXPANSION = 900  # decompressed over compressed size, once past MAX_LINE_BYTES; real traces stay under 100
 MAX_NESTING = 64
-MAX_REQUEST_TOKENS = 20_000_000  # of a prompt, and of an answer
-MAX_SPAN_S = 10 * 365 * 86400

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from kvsim_base.files import check_version
-from kvsim_base.limits import MAX_FILE_BYTES, MAX_REQUEST_TOKENS
+from kvsim_base.limits import MAX_FILE_BYTES
 from kvsim_base.sources import Source
+from kvsim_traces.limits import MAX_REQUEST_TOKENS
 from kvsim_traces.trace import Column, Origin, Trace, previous_turn
 
 VERSION = 1

@@ -7,11 +7,13 @@ import hashlib
 import html
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kvsim_traces.attributes import Attribute
 from kvsim_traces.blocks import BlockedTrace
 from kvsim_traces.lanes import renumber
 
@@ -62,6 +64,8 @@ class Trace:
     lane_start: Column
     answers_recur: bool = False
     """Whether a later prompt can reuse the KV of an answer."""
+    attributes: Mapping[str, Attribute] = dataclasses.field(default_factory=dict)
+    """What else the trace says of its requests, such as their `priority`, by name."""
 
     def __len__(self) -> int:
         return len(self.tip)
@@ -97,11 +101,13 @@ class Trace:
         if requests is None or requests >= len(self):
             return self
         columns = {name: getattr(self, name)[:requests] for name in REQUEST_COLUMNS}
+        columns["attributes"] = {name: values.take(slice(requests)) for name, values in self.attributes.items()}
         return dataclasses.replace(self, origin=dataclasses.replace(self.origin, paths=(), options={}), **columns)
 
     def take(self, requests: Column) -> Trace:
         """These requests in this order, with lanes as if no others had been seen."""
         columns = {name: getattr(self, name)[requests] for name in REQUEST_COLUMNS}
+        columns["attributes"] = {name: values.take(requests) for name, values in self.attributes.items()}
         columns["conversation"] = _numbered_in_order(columns["conversation"])
         lengths = self.known_tokens[requests]
         lanes = renumber(self.lane_parent.tolist(), self.lane_start.tolist(), columns["tip"].tolist(), lengths.tolist())

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from kvsim_base.errors import InputError
-from kvsim_base.limits import MAX_REQUEST_TOKENS
+from kvsim_traces.limits import MAX_REQUEST_TOKENS
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.trace import Column, Trace, previous_turn
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from kvsim.costs.model import Attention, Mamba, Model
 from kvsim_base.errors import InputError, brief, unknown
+from kvsim_base.json_files import read_object
+from kvsim_base.keys import squash
 from kvsim_base.options import integer
 from kvsim_base.sources import open_source
-from kvsim_traces.reading.json_records import read_object
-from kvsim_traces.reading.rows import squash
 
 # What these families leave out of their files when it has its default value.
 _GEMMA = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096}

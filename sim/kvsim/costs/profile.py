@@ -11,8 +11,8 @@ import msgspec
 from kvsim.costs.model import Model
 from kvsim.costs.step import Curve, StepCost
 from kvsim_base.files import check_version, write_text
+from kvsim_base.json_files import read_object
 from kvsim_base.sources import open_source
-from kvsim_traces.reading.json_records import read_object
 
 FORMAT_VERSION = 1
 SWAP_KERNELS = ("tuned", "per-page")

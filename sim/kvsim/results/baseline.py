@@ -12,8 +12,8 @@ from kvsim.config.version import VERSION
 from kvsim.results.study import Study
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_version, check_writable, write_text
+from kvsim_base.json_files import read_object
 from kvsim_base.sources import open_source
-from kvsim_traces.reading.json_records import read_object
 
 FORMAT_VERSION = 1
 _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"

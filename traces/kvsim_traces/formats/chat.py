@@ -1,8 +1,9 @@
 from typing import Any, ClassVar
 
+from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.formats.tokens import Envelope, TokenFormat
-from kvsim_traces.reading.rows import BadRow, R, Record, Row, Time, Tokens, fields_in, squash, to_row
+from kvsim_traces.reading.rows import BadRow, R, Record, Row, Time, Tokens, fields_in, to_row
 from kvsim_traces.reading.tokenizer import Tokenizer
 
 

@@ -1,7 +1,8 @@
 from typing import Any
 
+from kvsim_base.keys import squash
 from kvsim_traces.reading.format import Format
-from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, squash, to_row
+from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, to_row
 
 
 class Event(Row):

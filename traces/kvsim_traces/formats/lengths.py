@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
+from kvsim_base.keys import squash
 from kvsim_traces.formats.table import Table, TableRow
-from kvsim_traces.reading.rows import Record, Tokens, squash
+from kvsim_traces.reading.rows import Record, Tokens
 
 
 class LengthsRow(TableRow):

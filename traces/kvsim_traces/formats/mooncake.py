@@ -1,5 +1,6 @@
+from kvsim_base.keys import squash
 from kvsim_traces.formats.table import Table
-from kvsim_traces.reading.rows import Record, squash
+from kvsim_traces.reading.rows import Record
 
 
 class Mooncake(Table):

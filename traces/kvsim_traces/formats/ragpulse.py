@@ -3,11 +3,12 @@ import math
 from typing import Any, ClassVar
 
 from kvsim_base.errors import InputError, brief
+from kvsim_base.keys import squash
 from kvsim_base.sources import Source, open_sources
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import EXACT
 from kvsim_traces.reading.records import records_of, sample_of
-from kvsim_traces.reading.rows import BadRow, Name, PromptTokens, Record, Row, Time, Tokens, squash, to_row
+from kvsim_traces.reading.rows import BadRow, Name, PromptTokens, Record, Row, Time, Tokens, to_row
 from kvsim_traces.reading.times import checked_number
 
 _DAY_S = 86_400

@@ -1,10 +1,11 @@
 from typing import Any, ClassVar
 
 from kvsim_base.errors import InputError
+from kvsim_base.keys import squash
 from kvsim_traces.reading.format import HAS_IDS, Format
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
 from kvsim_traces.reading.options import NS_PER_UNIT, ReadOptions
-from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, squash
+from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Record, Row, Time, Tokens
 from kvsim_traces.reading.times import delay_ns
 
 _TIME_NAMES = "timestamp", "time", "arrival", "arrival_time"

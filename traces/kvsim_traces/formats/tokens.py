@@ -2,9 +2,10 @@ from typing import Annotated, Any, ClassVar, TypeAlias
 
 import msgspec
 
+from kvsim_base.keys import squash
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import EXACT, MISSING
-from kvsim_traces.reading.rows import Name, R, Record, Row, Time, Tokens, checked_tokens, fields_by_key, squash
+from kvsim_traces.reading.rows import Name, R, Record, Row, Time, Tokens, checked_tokens, fields_by_key
 from kvsim_traces.reading.times import delay_ns
 
 TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]

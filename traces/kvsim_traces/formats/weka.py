@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 import msgspec
 
 from kvsim_base.errors import brief
+from kvsim_base.keys import squash
 from kvsim_base.limits import MAX_NESTING
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import UNSTATED
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, squash, to_row
+from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, to_row
 from kvsim_traces.reading.times import checked_number
 
 

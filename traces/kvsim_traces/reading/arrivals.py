@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kvsim_base.limits import MAX_SPAN_S
+from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading import times
 from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import MISSING

@@ -1,25 +1,22 @@
 """The records of a JSON file, with their line numbers: JSON lines, an array, or indented objects."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from kvsim_base.limits import MAX_NESTING
+from kvsim_base.json_files import TOO_DEEP, is_too_deep, json_values, why_invalid
+from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.reading.rows import BadRow, Record, Row, fields_by_key, squash
-
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
-_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+from kvsim_traces.reading.rows import BadRow, Row, fields_by_key
 
 
 def json_records(source: Source, row_type: type[Row] | None = None) -> Iterator[tuple[int, object]]:
     """Each is a plain JSON value, a BadRow, or already a `row_type` where its line needed no forgiveness."""
     first_line = source.head().partition(b"\n")[0].strip()
     if first_line.startswith(b"[") or first_line.endswith((b"{", b"[", b",")):
-        return _values(source)
+        return ((line, _shallow(value)) for line, value in json_values(source))
     return _lines(source, _strict_decoder(row_type, first_line))
 
 
@@ -68,60 +65,11 @@ def _parse(line: bytes) -> object:
     except UnicodeDecodeError:
         return BadRow("not UTF-8 text")
     except RecursionError:
-        return BadRow(_TOO_DEEP)
+        return BadRow(TOO_DEEP)
     except ValueError as error:
         cut = line.lstrip().startswith(b"{") and not line.rstrip().endswith(b"}")
-        return BadRow("not valid JSON: the line is cut short" if cut else _invalid(error))
-
-
-def _values(source: Source) -> Iterator[tuple[int, object]]:
-    text = source.text().rstrip()
-    in_array = text.lstrip().startswith("[")
-    position = text.index("[") + 1 if in_array else 0
-    decoder = json.JSONDecoder()
-    line, counted = 1, 0
-    while True:
-        gap = _BETWEEN_VALUES.match(text, position)
-        position = gap.end() if gap else position
-        line, counted = line + text.count("\n", counted, position), position
-        if text[position : position + 2] == "]" * in_array:
-            return
-        if position == len(text):
-            raise source.error("the JSON array is cut short; copy or download the file again", line)
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except RecursionError:
-            raise source.error(f"{_TOO_DEEP}; flatten it", line) from None
-        except ValueError as error:
-            raise source.error(f"{_invalid(error)}; mend it", getattr(error, "lineno", line)) from None
-        yield line, _shallow(value)
-
-
-def read_object(source: Source) -> Record:
-    """A file that is one JSON object, such as a `config.json`."""
-    source.head()
-    records = list(_values(source))
-    if len(records) != 1 or not isinstance(records[0][1], dict):
-        raise source.error("expected one JSON object")
-    return records[0][1]
+        return BadRow("not valid JSON: the line is cut short" if cut else why_invalid(error))
 
 
 def _shallow(value: object) -> object:
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict) or (isinstance(parent, list) and {dict, list} & set(map(type, parent)))
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if type(child) in (dict, list)
-        ]
-        if not level:
-            return value
-    return BadRow(_TOO_DEEP)
-
-
-def _invalid(error: ValueError) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg.lower().removesuffix(' at')} at column {error.colno})"
-    return "not valid JSON (a number has too many digits)"
+    return BadRow(TOO_DEEP) if is_too_deep(value) else value

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kvsim_base.limits import MAX_REQUEST_TOKENS
 from kvsim_base.options import choice, integer, number, option, options_of, switch, text
+from kvsim_traces.limits import MAX_REQUEST_TOKENS
 
 NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _READING, _ASSUMING = "Reading the trace", "What the trace does not say"

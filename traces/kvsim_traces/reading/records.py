@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from kvsim_base.errors import brief
+from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.reading.csv_records import csv_records
 from kvsim_traces.reading.json_records import json_records
-from kvsim_traces.reading.rows import BadRow, Record, Row, squash, takes_list
+from kvsim_traces.reading.rows import BadRow, Record, Row, takes_list
 
 Records = Iterator[tuple[int, object]]
 _SAMPLE_RECORDS = 8

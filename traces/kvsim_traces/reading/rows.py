@@ -9,7 +9,8 @@ import msgspec
 import msgspec.inspect
 
 from kvsim_base.errors import brief
-from kvsim_base.limits import MAX_REQUEST_TOKENS
+from kvsim_base.keys import squash
+from kvsim_traces.limits import MAX_REQUEST_TOKENS
 
 Tokens: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_REQUEST_TOKENS)]
 BlockSize: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_REQUEST_TOKENS)]
@@ -32,11 +33,6 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
 
 R = TypeVar("R", bound=Row)
-
-
-@functools.lru_cache(maxsize=4096)
-def squash(key: str) -> str:
-    return re.sub(r"[\W_]", "", key).lower()
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from kvsim_base.errors import brief
-from kvsim_base.limits import MAX_SPAN_S
+from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading.rows import THOUSANDS, BadRow, Time
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
