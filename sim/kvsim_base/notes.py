@@ -19,6 +19,14 @@ class Note:
         """As in the `notes` of a JSON document, where a plain note has no prefix."""
         return self.text if self.level is Level.NOTE else f"{self.level.value}: {self.text}"
 
+    @classmethod
+    def parse(cls, stored: str) -> "Note":
+        """Reads back what `str` gave, which is how traces and files keep their notes."""
+        for level in (Level.WARNING, Level.ERROR):
+            if stored.startswith(prefix := f"{level.value}: "):
+                return cls(stored.removeprefix(prefix), level)
+        return cls(stored)
+
 
 def warning(text: str) -> Note:
     return Note(text, Level.WARNING)

@@ -4,22 +4,42 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from kvsim_base.errors import InputError, brief, unknown
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]
 """Takes text or a Python value; raises ValueError with what it expected."""
+UNDECLARED: Any = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Condition(Generic[T]):
+    """Something that must be true of the other options before an option has any effect."""
+
+    wording: str
+    """Completes the sentence "It needs ..."."""
+    holds: Callable[[T], object]
 
 
 @dataclasses.dataclass(frozen=True)
 class Option:
+    """One declared option. `option` explains the fields."""
+
     name: str
     default: Any
     parse: Parser
     help: str
     group: str
+    needs: tuple[Condition[Any], ...] = ()
+    basic: Any = UNDECLARED
+    harmless: bool = False
+    before: Any = UNDECLARED
+
+    def unmet(self, values: object) -> list[Condition[Any]]:
+        """Lists the conditions that keep this option from acting among these values."""
+        return [condition for condition in self.needs if not condition.holds(values)]
 
     @property
     def flag(self) -> str:
@@ -36,8 +56,28 @@ class Option:
             raise InputError(f"{self.flag} {brief(value)}: {error}") from None
 
 
-def option(default: Any, parse: Parser, help: str, group: str) -> Any:
-    return dataclasses.field(default=default, metadata={"parse": parse, "help": help, "group": group})
+def option(
+    default: Any,
+    parse: Parser,
+    help: str,
+    group: str,
+    *,
+    needs: Condition[Any] | tuple[Condition[Any], ...] = (),
+    basic: Any = UNDECLARED,
+    harmless: bool = False,
+    before: Any = UNDECLARED,
+) -> Any:
+    """Declares a field of an options dataclass. The keywords are for the settings of a simulation.
+
+    `needs` holds the conditions without which the setting has no effect; a user who gives it in vain is warned.
+    `basic` is its value in the basic replay, where one cache takes one prompt at a time.
+    `harmless` says that the one-pass shortcut is right at any value. Otherwise the shortcut is taken only where the
+    setting cannot act or has its basic value.
+    `before` is the value that reproduces kvsim as it was without the setting. Baselines from that time get it.
+    """
+    declared = {"parse": parse, "help": help, "group": group, "basic": basic, "harmless": harmless, "before": before}
+    conditions = needs if isinstance(needs, tuple) else (needs,)
+    return dataclasses.field(default=default, metadata=declared | {"needs": conditions})
 
 
 def options_of(cls: Any) -> dict[str, Option]:

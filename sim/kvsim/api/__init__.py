@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from kvsim.analysis.sizing import Search, capacity_range, search
+from kvsim.config.idle import idle_warnings
 from kvsim.config.paths import found_from
 from kvsim.config.settings import SETTINGS, expand
 from kvsim.results.baseline import folder_of, read_baseline, save_baseline
@@ -14,7 +15,8 @@ from kvsim.results.study import Study
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
 from kvsim_base.errors import InputError
-from kvsim_base.options import Option, build, integer, number
+from kvsim_base.notes import warning
+from kvsim_base.options import UNDECLARED, Option, build, integer, number
 from kvsim_traces.load import load_trace
 from kvsim_traces.reading.options import READING
 from kvsim_traces.trace import Trace
@@ -40,7 +42,10 @@ def compare(
     underscores; give any of them a list to compare its values. `executor` is a `concurrent.futures` executor or a
     Dask client to run on.
     """
-    return Comparison(_study(trace, _with_axes(settings, policies, capacities), executor))
+    given = _with_axes(settings, policies, capacities)
+    sweep, scenarios = _prepare(trace, given, executor)
+    sweep.notes += idle_warnings(given, [scenario.settings for scenario in scenarios])
+    return Comparison(Study(sweep, sweep.run(scenarios)))
 
 
 def curve(
@@ -60,6 +65,7 @@ def curve(
     share, count = TARGET.read(target), POINTS.read(points)
     settings = {"mode": "sequential"} | _with_axes(settings, policies, capacities)
     sweep, scenarios = _prepare(trace, {"capacity": "unlimited"} | settings, executor)
+    sweep.notes += idle_warnings(settings, [scenario.settings for scenario in scenarios])
     if "capacity" not in settings:
         sizes = capacity_range(sweep, [scenario.settings for scenario in scenarios], count)
         scenarios = [Scenario(scenario.settings.changed(capacity=size)) for size in sizes for scenario in scenarios]
@@ -81,7 +87,8 @@ def check(baseline: str | os.PathLike[str], max_drop: float = 0.0, *, update: bo
         trace = load_trace(paths, **reading) if paths else generate(**reading)
         if trace.fingerprint() != stored.trace.fingerprint and not update:
             raise InputError(f"its trace, {trace.origin.name}, has changed; restore it, or accept it with --update")
-        study = _study(trace, found_from(folder, stored.settings) | running, None)
+        earlier = {name: one.before for name, one in SETTINGS.items() if one.before is not UNDECLARED}
+        study = _study(trace, earlier | found_from(folder, stored.settings) | running, None)
         document = study.document()
         fresh = {_identity(row): row for row in document["results"]}
         wanted = [_identity(found_from(folder, row)) for row in stored.results]
@@ -136,8 +143,10 @@ def _prepare(trace: object, options: dict[str, object], executor: Any) -> tuple[
     sweep = Sweep(generate(seed=seed) if trace is None else trace, how, executor)
     if not given and any(scenario.settings.seed != seed for scenario in scenarios):
         sweep.notes.append(
-            f"Warning: all rows replay one trace, made or read with seed {seed}; the other seeds reach only the "
-            "policies. To vary the trace, run each seed on its own."
+            warning(
+                f"all rows replay one trace, made or read with seed {seed}; the other seeds reach only the "
+                "policies. To vary the trace, run each seed on its own."
+            )
         )
     return sweep, scenarios
 

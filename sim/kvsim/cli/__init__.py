@@ -7,6 +7,7 @@ from kvsim.cli import break_even, calibrate, check, compare, listing, traces
 from kvsim.cli.output import show, tell
 from kvsim.config.version import VERSION, build_kind
 from kvsim_base.errors import InputError, unknown
+from kvsim_base.notes import Level, Note
 
 COMMANDS = {
     "compare": compare.compare,
@@ -34,7 +35,7 @@ def main() -> None:
     try:
         sys.exit(_run(*sys.argv[1:]))
     except InputError as error:
-        tell(f"Error: {error}")
+        tell(Note(str(error), Level.ERROR))
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

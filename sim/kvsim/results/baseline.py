@@ -46,7 +46,7 @@ def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
         settings = result.scenario.settings
         if result.outcome is None:
             raise InputError(f"{path}: not written, as {result.metrics['error']}; mend that first")
-        for plugin in (settings.policy, settings.cpu_policy, settings.router):
+        for plugin in settings.plugins():
             if not plugin.by_name:
                 raise InputError(f"a baseline must be able to load {plugin} again; name it as FILE.py:CLASS")
     options = relative_to(folder, {**origin.options, "trace": list(origin.paths)})

@@ -56,7 +56,7 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """What was assumed, and what to beware of."""
-        return self._study.notes()
+        return [str(note) for note in self._study.notes()]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints."""

@@ -22,6 +22,7 @@ from kvsim.results.study import Study, distinct
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep
 from kvsim_base.files import check_writable, write_text
+from kvsim_base.notes import Level
 
 _CURVE_POINTS = 7
 _EXPLAINED = {
@@ -43,7 +44,7 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     page = environment.get_template("report.html").render(
         title=study.trace.origin.name,
         answer=found.answer() + sizing_lines(document),
-        warnings=[note for note in document["notes"] if note.startswith(("Warning:", "Error:"))],
+        warnings=[str(note) for note in study.notes() if note.level is not Level.NOTE],
         table=_table(study, found, document["results"]),
         conventions=conventions(document),
         windows=findings.WINDOWS,
@@ -58,7 +59,7 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
         trace_spreads=trace_summary.spreads(summary),
         timing=document["config"]["timing"],
         kernels=[(kernel_timings(gpu.profile), gpu.profile.caveat) for gpu in gpus if gpu.profile],
-        notes=[note for note in document["notes"] if not note.startswith(("Warning:", "Error:"))],
+        notes=[str(note) for note in study.notes() if note.level is Level.NOTE],
         command=_command(study),
         fingerprint=study.whole_trace.fingerprint(),
         versions=_versions(),
@@ -71,8 +72,7 @@ def _curves(study: Study, found: findings.Findings, sweep: Sweep) -> Study:
     if len(study.values["capacity"]) > 3 or not found.groups:
         return study
     group = [result for result in findings.most_telling(found.groups) if result in study.results]
-    serving_only = {"token_eviction": None, "preemption": "recompute", "cpu_capacity": None, "disk_capacity": None}
-    plain = [result.scenario.settings.changed(mode="sequential", replicas=1, **serving_only) for result in group]
+    plain = [result.scenario.settings.basic() for result in group]
     capacities = capacity_range(sweep, plain, _CURVE_POINTS)
     scenarios = [Scenario(settings.changed(capacity=capacity)) for capacity in capacities for settings in plain]
     return Study(sweep, sweep.run(scenarios, "Drawing capacity curves"))

@@ -6,8 +6,10 @@ from typing import Any
 from kvsim.config.version import VERSION
 from kvsim.results.captions import Document
 from kvsim.results.tables import format_capacity
+from kvsim.results.trace_summary import notes_of
 from kvsim.simulation.metrics import Metrics, Result
 from kvsim.sweep import Sweep
+from kvsim_base.notes import Note
 from kvsim_traces.inspection import describe
 
 SCHEMA = 1
@@ -56,15 +58,12 @@ class Study:
                     row |= {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TRAFFIC.split(), 0)
         return rows
 
-    def notes(self) -> list[str]:
-        notes = [*self.trace.origin.notes, *self.trace.origin.assumptions, *self._sweep_notes]
+    def notes(self) -> list[Note]:
+        """Lists all that the user should be told. Only notes that are equal in every word are merged."""
+        notes = [*notes_of(self.trace), *self._sweep_notes]
         for result in self.results:
             notes += result.scenario.notes + result.notes
-        # Rows that give the same advice with other figures are told once.
-        first: dict[str, str] = {}
-        for note in notes:
-            first.setdefault(note if note.startswith("Error:") else note[:100], note)
-        return list(first.values())
+        return distinct(notes)
 
     def document(self) -> Document:
         config = {name: values if len(values) > 1 else values[0] for name, values in self.values.items()}
@@ -76,7 +75,7 @@ class Study:
             "config": config | {"timing": "; ".join(timings) or "none"},
             "results": self.rows(),
             **(self.sizing or {}),
-            "notes": self.notes(),
+            "notes": [str(note) for note in self.notes()],
         }
 
 

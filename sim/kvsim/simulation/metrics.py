@@ -8,6 +8,7 @@ import numpy as np
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome, ceiling_tokens
+from kvsim_base.notes import Level, Note, warning
 from kvsim_traces.trace import NS_PER_S, Column
 
 Metrics: TypeAlias = dict[str, Any]
@@ -21,7 +22,7 @@ class Result:
     scenario: Scenario
     metrics: Metrics
     outcome: Outcome | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def requests(self) -> dict[str, Column]:
@@ -37,7 +38,7 @@ def identity(scenario: Scenario) -> Metrics:
 
 
 def failure(scenario: Scenario, message: str) -> Result:
-    return Result(scenario, identity(scenario) | {"error": message}, notes=[f"Error: {message}"])
+    return Result(scenario, identity(scenario) | {"error": message}, notes=[Note(message, Level.ERROR)])
 
 
 def first_counted(requests: int, warmup: float) -> int:
@@ -70,8 +71,10 @@ def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Resu
     notes = []
     if metrics["unservable"]:
         notes.append(
-            "Warning: unservable requests, too long ever to fit the pool, count as misses and have no latency; "
-            "raise --capacity to serve them."
+            warning(
+                "unservable requests, too long ever to fit the pool, count as misses and have no latency; "
+                "raise --capacity to serve them."
+            )
         )
     if settings.mode == "serving":
         metrics |= _serving_metrics(requests, trace.output_tokens[counted])
@@ -128,7 +131,7 @@ def _spread_ms(name: str, times_ns: Any) -> Metrics:
     return {key: float(value) / NS_PER_MS for key, value in zip(keys, values_ns, strict=True)}
 
 
-def _overload(requests: dict[str, Column], speedup: float) -> list[str]:
+def _overload(requests: dict[str, Column], speedup: float) -> list[Note]:
     """Advice if the queue grows without bound: waits rise through the trace, and a backlog outlasts it."""
     served = requests["unservable"] == 0
     order = np.argsort(requests["arrival_ns"][served], kind="stable")  # a closed loop may reorder them
@@ -140,6 +143,8 @@ def _overload(requests: dict[str, Column], speedup: float) -> list[str]:
     if not (waits[0] < waits[1] < waits[2] and needed_ns > 1.05 * span_ns):
         return []
     return [
-        "Warning: the replica is overloaded. Its queue grows without bound, so latencies measure the length of the "
-        f"trace. Lower --speedup to about {0.8 * speedup * span_ns / needed_ns:.1g}, or raise --replicas or --tp."
+        warning(
+            "the replica is overloaded. Its queue grows without bound, so latencies measure the length of the "
+            f"trace. Lower --speedup to about {0.8 * speedup * span_ns / needed_ns:.1g}, or raise --replicas or --tp."
+        )
     ]

@@ -9,6 +9,7 @@ from kvsim.engines import check_pairing
 from kvsim.fleet.routers import RoundRobin
 from kvsim.scheduling.limits import SchedulerLimits
 from kvsim_base.errors import InputError
+from kvsim_base.notes import Note, warning
 from kvsim_base.units import Capacity, format_bytes
 from kvsim_policies.contract import OfflinePolicy
 from kvsim_policies.token_eviction.cap import TokenCap
@@ -21,14 +22,14 @@ class Scenario:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         check_pairing(settings)
         self._check_model()
         self._timing = Timing(settings.model, settings.gpu, settings.tp, settings.kv_dtype)
         if settings.step_ms is not None and settings.sampling_mask:
-            self.notes.append("--step-ms is the whole step, so --sampling-mask adds nothing to it.")
+            self.notes.append(Note("--step-ms is the whole step, so --sampling-mask adds nothing to it."))
         if settings.capacity is None and (own := settings.gpu.own_profile) and own.device_type == "cpu":
-            self.notes.append("A CPU profile has no GPU memory, so the default capacity is an h100's.")
+            self.notes.append(Note("A CPU profile has no GPU memory, so the default capacity is an h100's."))
         self.block_bytes = settings.block_size * settings.model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
         self.capacity_blocks = self._capacity_blocks()
         self.capacity_bytes = self.capacity_blocks * self.block_bytes
@@ -43,12 +44,16 @@ class Scenario:
         self.offloads = bool(self.cpu_blocks or self.disk_blocks) or settings.preemption == "swap"
         self.writes_back = settings.cpu_write == "back" and bool(self.cpu_blocks or self.disk_blocks)
         if settings.cpu_shared and self.offloads and settings.replicas > 1 and settings.mode == "serving":
-            self.notes.append("A shared tier is reached over each replica's PCIe link; no network is modelled.")
+            self.notes.append(Note("A shared tier is reached over each replica's PCIe link; no network is modelled."))
         self.routes_in_turn = settings.replicas == 1 or type(settings.router.prototype) is RoundRobin
         if not self.routes_in_turn and isinstance(settings.policy.prototype, OfflinePolicy):
-            self.notes.append(f"{settings.policy} cannot foresee {settings.router}, so it may even lose to LRU there.")
+            self.notes.append(
+                Note(f"{settings.policy} cannot foresee {settings.router}, so it may even lose to LRU there.")
+            )
         if self.cap():
-            self.notes.append("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
+            self.notes.append(
+                Note("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
+            )
 
     @property
     def timing(self) -> str:
@@ -114,12 +119,14 @@ class Scenario:
         self.state_slots = int(kv_bytes * share / (1 - share)) // state_bytes
         self.capacity_bytes = kv_bytes + self.state_slots * state_bytes
         self.notes.append(
-            f"{settings.model} is a hybrid, so a hit ends at a stored state ({format_bytes(state_bytes)} each), by "
-            f"Megatron-LM's rules. States get {share:.0%} of the capacity (--state-fraction); those of running "
-            "requests are not counted."
+            Note(
+                f"{settings.model} is a hybrid, so a hit ends at a stored state ({format_bytes(state_bytes)} each), by "
+                f"Megatron-LM's rules. States get {share:.0%} of the capacity (--state-fraction); those of running "
+                "requests are not counted."
+            )
         )
         if self.state_slots == 0:
-            self.notes.append("Warning: a capacity has no room for one recurrent state, so nothing hits; raise it.")
+            self.notes.append(warning("a capacity has no room for one recurrent state, so nothing hits; raise it."))
 
     def _check_model(self) -> None:
         model = self.settings.model
@@ -127,7 +134,9 @@ class Scenario:
         if self.settings.kv_dtype == "fp8_ds_mla" and model.attention.kv_heads:
             raise InputError(f"--kv-dtype fp8_ds_mla is for models with latent attention, not {model}; use fp8")
         if model.sliding_layers:
-            self.notes.append(f"The sliding-window layers of {model} keep KV for every token, as in a uniform pool.")
+            self.notes.append(
+                Note(f"The sliding-window layers of {model} keep KV for every token, as in a uniform pool.")
+            )
 
     def _spare_bytes(self, tp: int) -> int:
         return int(self.settings.gpu.memory_bytes * _USABLE_SHARE) * tp - self.settings.model.weight_bytes
@@ -154,5 +163,5 @@ class Scenario:
         blocks = self._blocks_of("--capacity", settings.capacity, may_be_zero=False)
         if blocks * self.block_bytes > spare_bytes:
             spare = format_bytes(max(spare_bytes, 0))
-            self.notes.append(f"A capacity above the {spare} left beside the weights on {gpus} is a what-if.")
+            self.notes.append(Note(f"A capacity above the {spare} left beside the weights on {gpus} is a what-if."))
         return blocks

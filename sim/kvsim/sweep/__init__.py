@@ -14,6 +14,7 @@ from kvsim.sweep import workers
 from kvsim.sweep.journal import Journal
 from kvsim.sweep.runner import Interruption, Runner
 from kvsim.sweep.shortcuts import without_replay
+from kvsim_base.notes import Note
 from kvsim_base.options import integer, option, options_of, switch, text
 from kvsim_base.progress import ProgressMeter
 from kvsim_traces.trace import Trace
@@ -38,7 +39,7 @@ class Sweep:
     def __init__(self, trace: Trace, running: SweepOptions, executor: Any = None) -> None:
         self.runner = Runner(trace)
         self.running = running
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._executor = executor
 
     def run(self, scenarios: list[Scenario], label: str = "Simulating") -> list[Result]:
@@ -49,7 +50,7 @@ class Sweep:
             ProgressMeter(label, self.running.progress) as meter,
         ):
             if kept := journal.recall(todo):
-                self.notes.append(f"Resumed: {len(kept)} of {len(scenarios)} runs are from an interrupted sweep.")
+                self.notes.append(Note(f"Resumed: {len(kept)} of {len(scenarios)} runs are from an interrupted sweep."))
             results |= kept
             todo = {index: scenario for index, scenario in todo.items() if index not in kept}
             with contextlib.closing(self._finishing(todo, meter)) as finishing:

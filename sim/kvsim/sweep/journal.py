@@ -16,6 +16,7 @@ from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome
 from kvsim_base.errors import InputError
 from kvsim_base.files import cache_folder, replacing
+from kvsim_base.notes import Note
 from kvsim_traces.trace import Trace
 
 _LONG_S = 5.0  # a shorter sweep is written only if it is interrupted
@@ -55,7 +56,9 @@ class Journal:
                         {key.removeprefix(part): stored[key] for key in stored if key.startswith(part)}
                         for part in ("requests.", "timeline.")
                     )
-                    results[index] = Result(scenario, metrics, Outcome(requests, totals, timeline), notes)
+                    results[index] = Result(
+                        scenario, metrics, Outcome(requests, totals, timeline), [*map(Note.parse, notes)]
+                    )
         return results
 
     def keep(self, result: Result) -> None:
@@ -73,13 +76,17 @@ class Journal:
             with contextlib.suppress(OSError, InputError):
                 self._folder.mkdir(parents=True, exist_ok=True)
                 with replacing(path) as file:
-                    np.savez(file, figures=json.dumps([result.metrics, result.outcome.totals, result.notes]), **arrays)
+                    np.savez(
+                        file,
+                        figures=json.dumps([result.metrics, result.outcome.totals, [*map(str, result.notes)]]),
+                        **arrays,
+                    )
                 self._used.append(path)
 
     def _path(self, scenario: Scenario) -> Path | None:
         """Named by all that a result depends on. None for a class or an object whose code no file vouches for."""
         settings = scenario.settings
-        plugins = settings.policy, settings.cpu_policy, settings.router
+        plugins = settings.plugins()
         files = sorted(file for plugin in plugins for file in plugin.own_files())
         if not all(plugin.by_name for plugin in plugins) or not all(map(Path.is_file, map(Path, files))):
             return None

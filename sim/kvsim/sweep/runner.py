@@ -50,7 +50,7 @@ class Runner:
 def _users_fault(error: BaseException, scenario: Scenario) -> str | None:
     """What went wrong, if it was in a user's class. An error in kvsim itself must not pass for one."""
     settings = scenario.settings
-    plugins = [plugin for plugin in (settings.policy, settings.cpu_policy, settings.router) if plugin.own_files()]
+    plugins = [plugin for plugin in settings.plugins() if plugin.own_files()]
     chain = [cause for cause in (error, error.__cause__) if cause]  # SimPy raises a copy, caused by the original
     for plugin in plugins:
         for cause in chain:

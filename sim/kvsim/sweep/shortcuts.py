@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kvsim.config.settings import SETTINGS
 from kvsim.simulation.metrics import Result, measure
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome
@@ -28,10 +29,11 @@ def without_replay(runner: Runner, scenarios: list[Scenario]) -> dict[int, Resul
 
 
 def _is_plain(scenario: Scenario) -> bool:
+    """Says whether one pass describes this setup. A setting that does not declare itself rules that out."""
     settings = scenario.settings
-    one_pool = settings.replicas == 1 and not scenario.offloads and not settings.model.mamba_layers
-    return (
-        type(settings.policy.prototype) in (Lru, Belady)
-        and (settings.engine, settings.mode) == ("vllm", "sequential")
-        and one_pool
+    if type(settings.policy.prototype) not in (Lru, Belady) or settings.engine != "vllm" or settings.model.mamba_layers:
+        return False
+    return all(
+        setting.harmless or getattr(settings, name) == setting.basic or setting.unmet(settings)
+        for name, setting in SETTINGS.items()
     )

@@ -1,0 +1,39 @@
+"""The conditions under which settings act. Each takes a `Settings`, whose declarations name them with `needs`."""
+
+from typing import Any
+
+from kvsim_base.options import Condition
+from kvsim_base.units import Capacity
+
+
+def _has_room(capacity: Capacity | None) -> bool:
+    return capacity is not None and capacity.amount > 0
+
+
+def _has_lower_tier(settings: Any) -> bool:
+    return _has_room(settings.cpu_capacity) or _has_room(settings.disk_capacity)
+
+
+def _copies_blocks(settings: Any) -> bool:
+    return _has_lower_tier(settings) or settings.preemption == "swap"
+
+
+def _uses_the_gpu(settings: Any) -> bool:
+    is_timed = settings.mode == "serving" and (settings.step_ms is None or _copies_blocks(settings))
+    return is_timed or settings.capacity is None
+
+
+def engine(name: str) -> Condition[Any]:
+    return Condition(f"--engine {name}", lambda settings: settings.engine == name)
+
+
+SERVING = Condition[Any]("--mode serving", lambda settings: settings.mode == "serving")
+FLEET = Condition[Any]("a fleet (--replicas 2 or more)", lambda settings: settings.replicas > 1)
+LOWER_TIER = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity)", _has_lower_tier)
+NO_CPU_TIER = Condition[Any]("a setup without --cpu-capacity", lambda settings: not _has_room(settings.cpu_capacity))
+DISK = Condition[Any]("a disk tier (--disk-capacity)", lambda settings: _has_room(settings.disk_capacity))
+SWAP = Condition[Any]("--preemption swap", lambda settings: settings.preemption == "swap")
+COPIES = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity) or --preemption swap", _copies_blocks)
+HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
+GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
+GPU_IN_USE = Condition[Any]("the GPU's timing (--mode serving, no --step-ms) or memory (no --capacity)", _uses_the_gpu)
