@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from kvsim_traces.columns import NS_PER_S
 from kvsim_traces.reuse import reuses_of
-from kvsim_traces.trace import NS_PER_S, Trace
+from kvsim_traces.trace import Trace
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 

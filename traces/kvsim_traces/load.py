@@ -5,20 +5,19 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kvsim_base.errors import InputError, brief, unknown
 from kvsim_base.garbage import gc_paused
 from kvsim_base.options import build
 from kvsim_base.sources import Source, open_sources
 from kvsim_traces.formats import FORMATS
-from kvsim_traces.parquet import read_parquet
 from kvsim_traces.reading.assemble import assemble
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.options import READING, ReadOptions
 from kvsim_traces.reading.records import sample_of
 from kvsim_traces.reading.rows import Record
-from kvsim_traces.trace import REQUEST_COLUMNS, Trace
+from kvsim_traces.storage.merge import merged
+from kvsim_traces.storage.parquet_reader import read_parquet
+from kvsim_traces.trace import Trace
 from kvsim_traces.turns import apply_assumptions
 
 
@@ -39,11 +38,11 @@ def load_trace(source: Any, *more: Any, **options: object) -> Trace:
     if stored and len(stored) < len(opened):
         raise InputError(f"{stored[0].origin.name}: cannot be merged with other formats; convert those to Parquet too")
     with gc_paused():
-        trace = _merged(stored, settings) if stored else _read([s for s in opened if isinstance(s, Source)], settings)
+        trace = _stored(stored, settings) if stored else _read([s for s in opened if isinstance(s, Source)], settings)
     paths = [os.path.abspath(Path(item).expanduser()) for item in inputs] if all(s.path for s in sources) else []
-    name = (os.path.basename(paths[0]) if paths else sources[0].name) + f" and {len(inputs) - 1} more" * (
-        len(inputs) > 1
-    )
+    name = os.path.basename(paths[0]) if paths else sources[0].name
+    if len(inputs) > 1:
+        name += f" and {len(inputs) - 1} more"
     plain_options = {key: getattr(settings, key) for key in given}
     changes: Any = {"notes": (*notes, *trace.origin.notes), "paths": tuple(paths), "options": plain_options}
     trace = dataclasses.replace(trace, origin=dataclasses.replace(trace.origin, name=name, **changes))
@@ -90,30 +89,11 @@ def _format_of(source: Source, sample: Record, options: ReadOptions) -> str:
     )
 
 
-def _merged(traces: list[Trace], options: ReadOptions) -> Trace:
-    """Parquet traces hold no ids, so two of them share nothing."""
+def _stored(traces: list[Trace], options: ReadOptions) -> Trace:
+    """Merges traces that were stored as Parquet, and refuses the options that can no longer act on them."""
     first = traces[0]
     for name in ("time_unit", "trace_block_size", "id_scope", "assume_prefix", "assume_history", "start_rate", "turns"):
         if getattr(options, name) != READING[name].default:
             flag = "--" + name.replace("_", "-")
             raise InputError(f"{first.origin.name}: is already converted, so {flag} cannot act; pass it to `convert`")
-    if len(traces) == 1:
-        return first
-    if len({trace.answers_recur for trace in traces}) > 1:
-        raise InputError(f"{first.origin.name}: answers recur in some of these traces only; convert them alike")
-    columns: dict[str, list[Any]] = {name: [] for name in (*REQUEST_COLUMNS, "lane_parent", "lane_start")}
-    offsets = dict.fromkeys(columns, 0)
-    for trace in traces:
-        for name, parts in columns.items():
-            parts.append(np.where(getattr(trace, name) < 0, -1, getattr(trace, name) + offsets[name]))
-        offsets["conversation"] += int(trace.conversation.max()) + 1
-        offsets["tip"] = offsets["lane_parent"] = offsets["tip"] + len(trace.lane_parent)
-    assumptions = dict.fromkeys(
-        [*(a for t in traces for a in t.origin.assumptions), "Different files share no blocks."]
-    )
-    sizes = {trace.origin.block_size for trace in traces}
-    origin = dataclasses.replace(
-        first.origin, block_size=sizes.pop() if len(sizes) == 1 else None, assumptions=tuple(assumptions)
-    )
-    joined: Any = {name: np.concatenate(parts) for name, parts in columns.items()}
-    return dataclasses.replace(first, origin=origin, **joined).take(np.argsort(joined["arrival_ns"], kind="stable"))
+    return merged(traces)

@@ -1,74 +1,24 @@
-"""The Trace: requests in arrival order, and the prefixes that they share. It holds no text and no ids."""
-
-from __future__ import annotations
+"""The Trace that users hold: its columns, with the means to show, save, identify and replay them."""
 
 import dataclasses
 import hashlib
 import html
+import json
 import os
 import warnings
-from collections.abc import Mapping
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kvsim_traces.attributes import Attribute
 from kvsim_traces.blocks import BlockedTrace
-from kvsim_traces.lanes import renumber
+from kvsim_traces.columns import LANE_COLUMNS, NS_PER_S, REQUEST_COLUMNS, Column, TraceColumns, previous_turn, scale_ns
+from kvsim_traces.storage.save import save_trace
 
-Column: TypeAlias = NDArray[np.int64]
-NS_PER_S = 10**9
-REQUEST_COLUMNS = ("arrival_ns", "prompt_tokens", "output_tokens", "conversation", "delay_ns", "tip")
-LANE_COLUMNS = ("lane_parent", "lane_start")
-
-
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """Where a trace came from and how it was understood."""
-
-    name: str
-    format: str
-    block_size: int | None = None
-    """Tokens that an id stood for; None where they vary or there were no ids."""
-    time_unit: str | None = None
-    assumptions: tuple[str, ...] = ()
-    """What was taken to be so where the trace does not say. They hold no user's text, so Parquet keeps them."""
-    notes: tuple[str, ...] = ()
-    paths: tuple[str, ...] = ()
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """The reading options that were given: with `paths`, all it takes to read the trace again."""
-    turns: str = "whole"
-
-    @property
-    def is_generated(self) -> bool:
-        """Whether `generate(**options)` makes the trace again."""
-        return self.format == "generated" and bool(self.options)
+__all__ = ["NS_PER_S", "Column", "Trace", "previous_turn", "scale_ns"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Trace:
-    """Requests in arrival order. Get one from `load_trace` or `generate`."""
-
-    origin: Origin
-    arrival_ns: Column
-    prompt_tokens: Column
-    output_tokens: Column
-    conversation: Column
-    """A number shared by the turns of a conversation, or -1."""
-    delay_ns: Column
-    """The time from the previous turn's finish to this turn's arrival, or -1 where `arrival_ns` is fixed."""
-    tip: Column
-    """The lane of the prompt's last token; of the answer's where answers recur."""
-    lane_parent: Column
-    lane_start: Column
-    answers_recur: bool = False
-    """Whether a later prompt can reuse the KV of an answer."""
-    attributes: Mapping[str, Attribute] = dataclasses.field(default_factory=dict)
-    """What else the trace says of its requests, such as their `priority`, by name."""
-
-    def __len__(self) -> int:
-        return len(self.tip)
+class Trace(TraceColumns):
+    """Requests in arrival order, without their prompts or ids. Get one from `load_trace` or `generate`."""
 
     def __repr__(self) -> str:
         return (
@@ -80,60 +30,13 @@ class Trace:
         remarks = "".join(f"<li>{html.escape(line)}</li>" for line in self.origin.notes + self.origin.assumptions)
         return f"<p><b>Trace</b> {html.escape(repr(self))}</p><ul>{remarks}</ul>"
 
-    @property
-    def duration_s(self) -> float:
-        return int(self.arrival_ns[-1] - self.arrival_ns[0]) / NS_PER_S
-
-    @property
-    def known_tokens(self) -> Column:
-        """How far each request's tokens lie on its lanes."""
-        return np.maximum(self.prompt_tokens, 1) + self.output_tokens * self.answers_recur
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes kvsim's Parquet form, or Mooncake JSON lines, as the name ends."""
-        from kvsim_traces.save import save_trace
-
         for note in save_trace(self, path):
             warnings.warn(note, stacklevel=2)
 
-    def head(self, requests: int | None) -> Trace:
-        """The first requests; all of them for None."""
-        if requests is None or requests >= len(self):
-            return self
-        columns = {name: getattr(self, name)[:requests] for name in REQUEST_COLUMNS}
-        columns["attributes"] = {name: values.take(slice(requests)) for name, values in self.attributes.items()}
-        return dataclasses.replace(self, origin=dataclasses.replace(self.origin, paths=(), options={}), **columns)
-
-    def take(self, requests: Column) -> Trace:
-        """These requests in this order, with lanes as if no others had been seen."""
-        columns = {name: getattr(self, name)[requests] for name in REQUEST_COLUMNS}
-        columns["attributes"] = {name: values.take(requests) for name, values in self.attributes.items()}
-        columns["conversation"] = _numbered_in_order(columns["conversation"])
-        lengths = self.known_tokens[requests]
-        lanes = renumber(self.lane_parent.tolist(), self.lane_start.tolist(), columns["tip"].tolist(), lengths.tolist())
-        columns["lane_parent"], columns["lane_start"], columns["tip"] = (np.array(x, np.int64) for x in lanes)
-        return dataclasses.replace(self, **columns)
-
-    def canonical(self) -> Trace:
-        """Equal traces have equal columns in this form, in which a request brings one lane at most: its tip."""
-        return self.take(np.arange(len(self)))
-
-    def sharing(self) -> tuple[Column, Column]:
-        """For each request: the most tokens that it shares with earlier ones, and which brought the last, or -1."""
-        trace = self.canonical()
-        _, bringer = np.unique(trace.tip, return_index=True)
-        brings = bringer[trace.tip] == np.arange(len(trace))
-        lane = np.where(brings, trace.lane_parent[trace.tip], trace.tip)
-        return np.where(brings, trace.lane_start[trace.tip], trace.known_tokens), np.where(lane < 0, -1, bringer[lane])
-
-    def with_lanes(self, requests: Column, parent: Column, start: Column) -> Trace:
-        """Gives each of these requests a new lane of its own as its tip."""
-        tip = self.tip.copy()
-        tip[requests] = len(self.lane_parent) + np.arange(len(requests))
-        lane_parent, lane_start = np.append(self.lane_parent, parent), np.append(self.lane_start, start)
-        return dataclasses.replace(self, tip=tip, lane_parent=lane_parent, lane_start=lane_start)
-
     def blocks(self, block_size: int, speedup: float = 1.0) -> BlockedTrace:
+        """Cuts the requests into blocks of this many tokens, which is the form that a simulation replays."""
         return BlockedTrace(
             block_size,
             scale_ns(self.arrival_ns, speedup).tolist(),
@@ -146,33 +49,22 @@ class Trace:
         )
 
     def fingerprint(self) -> str:
-        """A hash of the requests, whatever the file's name, encoding or compression."""
-        return self.canonical().checksum()
+        """Returns a hash of the requests' times, lengths and sharing, whatever the file's name or encoding.
+
+        Stored baselines hold it, so it never changes. It leaves attributes to `attributes_fingerprint`.
+        """
+        return dataclasses.replace(self, attributes={}).canonical().checksum()
+
+    def attributes_fingerprint(self) -> str | None:
+        """Returns a hash of every request's attributes, or None if the trace has none."""
+        values = {name: attribute.values() for name, attribute in self.attributes.items()}
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest() if values else None
 
     def checksum(self) -> str:
-        """A hash of the columns as they are. It is quick, but equal traces may differ in it."""
+        """Returns a hash of the columns and attributes as they are. It is quick, but equal traces may differ in it."""
         digest = hashlib.sha256(bytes([self.answers_recur]))
         for name in REQUEST_COLUMNS + LANE_COLUMNS:
             digest.update(getattr(self, name).astype("<i8").tobytes())
+        for name, attribute in sorted(self.attributes.items()):
+            digest.update(json.dumps([name, attribute.labels]).encode() + attribute.column.astype("<i8").tobytes())
         return digest.hexdigest()
-
-
-def scale_ns(times_ns: Column, speedup: float) -> Column:
-    return times_ns if speedup == 1 else np.rint(times_ns / speedup).astype(np.int64)
-
-
-def previous_turn(conversation: Column) -> Column:
-    """For each request, the one before it in its conversation, or -1."""
-    order = np.argsort(conversation, kind="stable")
-    follows = (conversation[order[1:]] == conversation[order[:-1]]) & (conversation[order[1:]] >= 0)
-    previous = np.full(len(conversation), -1)
-    previous[order[1:][follows]] = order[:-1][follows]
-    return previous
-
-
-def _numbered_in_order(conversation: Column) -> Column:
-    known = conversation >= 0
-    _, first, inverse = np.unique(conversation[known], return_index=True, return_inverse=True)
-    numbered = conversation.copy()
-    numbered[known] = np.argsort(np.argsort(first))[inverse]
-    return numbered

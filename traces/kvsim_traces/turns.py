@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 
 from kvsim_base.errors import InputError
+from kvsim_traces.columns import Column, previous_turn
 from kvsim_traces.limits import MAX_REQUEST_TOKENS
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.trace import Column, Trace, previous_turn
+from kvsim_traces.trace import Trace
 
 
 def apply_assumptions(trace: Trace, options: ReadOptions) -> Trace:
@@ -39,7 +40,8 @@ def _continued(trace: Trace, increments: bool) -> Trace:
     for turn, before in enumerate(previous_turn(trace.conversation).tolist()):
         if before < 0:
             continue
-        prompts[turn] += (prompts[before] + outputs[before]) * increments
+        if increments:
+            prompts[turn] += prompts[before] + outputs[before]
         if prompts[turn] > MAX_REQUEST_TOKENS:
             cause = f"as increments, a prompt passes the limit of {MAX_REQUEST_TOKENS:,} tokens"
             raise InputError(f"{trace.origin.name}: {cause}; use --turns whole")

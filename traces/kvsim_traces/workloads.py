@@ -9,8 +9,9 @@ from statistics import NormalDist
 import numpy as np
 
 from kvsim_base.options import build, choice, integer, number, option
+from kvsim_traces.columns import NS_PER_S, Origin
 from kvsim_traces.lanes import LaneBuilder
-from kvsim_traces.trace import NS_PER_S, Origin, Trace
+from kvsim_traces.trace import Trace
 
 Segment = tuple[object, int]
 """A piece of content: its name and its tokens."""

@@ -17,7 +17,7 @@ from kvsim_traces import fetch as public
 from kvsim_traces import workloads
 from kvsim_traces.load import load_trace
 from kvsim_traces.reading.options import READING
-from kvsim_traces.save import check_trace_path, save_trace, write_mooncake
+from kvsim_traces.storage.save import check_trace_path, save_trace, write_mooncake
 from kvsim_traces.trace import Trace
 
 _TRACES = Argument("trace", "+", "Files or folders; - is standard input.")

@@ -20,6 +20,7 @@ class Bailian(Format[BailianRow]):
 
     row_type = BailianRow
     marks: ClassVar = {"chat_id", "parent_chat_id", "input_length"}
+    attribute_keys: ClassVar = {"type": "kind"}
     id_tokens = 16
     id_scope = "file"  # each file has its own salt
 

@@ -87,6 +87,7 @@ class Chat(TextFormat[ChatRow]):
             raise BadRow("it has neither messages nor a prompt")
         # A server's count includes what the text leaves out, such as thinking, so it sets the length.
         self.enter(row, prompt, answers[0] if answers and counted in (None, len(answers[0])) else counted)
+        self.attributes.read(row.body)
 
 
 def _answer_of(row: ChatRow) -> tuple[object, int | None]:

@@ -54,6 +54,8 @@ class Dynamo(Format[Event]):
         lengths = replay.input_length, request.output_tokens
         session = (event.agent_context or {}).get("session_id")
         self.ledger.add(request.request_received_ms, *lengths, ids, replay.trace_block_size, request.model, session)
+        self.attributes.read(event.request)
+        self.attributes.read(row.event)
 
     def finish(self) -> None:
         if self._other_events:

@@ -100,7 +100,8 @@ def _side_files_beside(trace: Source) -> list[Source]:
     found = []
     for source in open_sources(trace.path.parent, []) if trace.path else []:
         try:
-            found += [source] * _is_side_file(sample_of(source))
+            if _is_side_file(sample_of(source)):
+                found.append(source)
         except InputError:
             continue  # the folder may hold anything else
     return found

@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
@@ -32,6 +32,15 @@ class Subagent(Row):
     requests: list[Any]
 
 
+class _FoundCall(NamedTuple):
+    call: Call
+    time: float
+    markers: tuple[float, ...]
+    """The times of the subagents that it lies in, from the outermost."""
+    records: tuple[Record, ...]
+    """Its own record, and then those of its subagents from the innermost."""
+
+
 class Weka(Format[WekaRow]):
     """WEKA's and SemiAnalysis's agent conversations: one object each, with its own ids, clock and subagents."""
 
@@ -49,13 +58,15 @@ class Weka(Format[WekaRow]):
     def add(self, row: WekaRow) -> None:
         if row.hash_id_scope.lower() not in ("local", "global"):
             raise BadRow(f"hash_id_scope is {brief(row.hash_id_scope)}: expected local or global")
-        calls = list(self._calls(row.requests, ()))  # all are checked before any is entered
+        calls = list(self._calls(row.requests, (), ()))  # all are checked before any is entered
         self._conversations += 1
         local = row.hash_id_scope.lower() == "local" and self.options.id_scope is None
-        for call, time, markers in calls:
+        for call, time, markers, records in calls:
             ids: Any = call.hash_ids
-            scope, size = (self._conversations * local, call.model), row.block_size or UNSTATED
+            scope, size = (self._conversations if local else 0, call.model), row.block_size or UNSTATED
             self.ledger.add(time, call.prompt_tokens, call.out, ids, size, scope, self._conversations)
+            for record in records:
+                self.attributes.read(record)
             self._markers.append((markers[-1] if markers else 0, sum(markers)))
 
     def finish(self) -> None:
@@ -69,16 +80,20 @@ class Weka(Format[WekaRow]):
         if reading == "relative":
             times[:] = [time + total for time, (_, total) in zip(times, self._markers, strict=True)]
 
-    def _calls(self, entries: list[Any], markers: tuple[float, ...]) -> Iterator[tuple[Call, float, tuple[float, ...]]]:
+    def _calls(
+        self, entries: list[Any], markers: tuple[float, ...], around: tuple[Record, ...]
+    ) -> Iterator[_FoundCall]:
         if len(markers) > MAX_NESTING:
             raise BadRow(f"subagents are nested deeper than the limit of {MAX_NESTING} levels")
         for index, entry in enumerate(entries):
             try:
                 if isinstance(entry, dict) and "requests" in map(squash, entry):
                     subagent = to_row(entry, Subagent)
-                    yield from self._calls(subagent.requests, (*markers, checked_number("t", subagent.t)))
+                    yield from self._calls(
+                        subagent.requests, (*markers, checked_number("t", subagent.t)), (entry, *around)
+                    )
                 else:
                     call = to_row(entry, Call)
-                    yield call, checked_number("t", call.t), markers
+                    yield _FoundCall(call, checked_number("t", call.t), markers, (entry, *around))
             except BadRow as error:
                 raise BadRow(f"requests[{index}]: {error}") from None

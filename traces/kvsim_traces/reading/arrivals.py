@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from kvsim_traces.columns import NS_PER_S, Column, previous_turn
 from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading import times
 from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import MISSING
 from kvsim_traces.reading.options import NS_PER_UNIT
 from kvsim_traces.reading.rows import BadRow
-from kvsim_traces.trace import NS_PER_S, Column, previous_turn
 
 _YEAR_2001_S, _YEAR_2100_S = 978_307_200, 4_102_444_800
 

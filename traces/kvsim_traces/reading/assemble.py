@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from kvsim_traces.columns import Column, Origin, previous_turn
 from kvsim_traces.reading.arrivals import arrivals
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.id_sizes import id_sizes
 from kvsim_traces.reading.ledger import EXACT, MISSING
-from kvsim_traces.trace import Column, Origin, Trace, previous_turn
+from kvsim_traces.trace import Trace
 
 
 def assemble(collector: Collector, name: str, format_name: str) -> Trace:
@@ -27,12 +28,13 @@ def assemble(collector: Collector, name: str, format_name: str) -> Trace:
         and not format.own_clocks
         and (np.diff(arrival_ns[rows][delay_ns[rows] < 0]) < 0).any()
     ):
-        several = len(collector.sources) > 1
-        collector.notes.append(f"The rows were not in time order, and were {'merged and ' * several}sorted.")
+        remedy = "merged and sorted" if len(collector.sources) > 1 else "sorted"
+        collector.notes.append(f"The rows were not in time order, and were {remedy}.")
     if format.turns_are_ambiguous and collector.options.turns == "whole" and (previous_turn(conversation) >= 0).any():
         format.assumptions.append("Each row is read as a whole prompt, history included (or: --turns increments).")
     if collector.skipped:
         collector.notes.append(f"Bad rows skipped: {collector.skipped:,}. The first: {collector.first_skipped}.")
+    attributes = format.attributes.finish(collector.kept, collector.sources, collector.notes)
 
     of_ids = sizes[(covered != MISSING) & collector.kept]
     one_size = len(of_ids) and of_ids.min() == of_ids.max() and EXACT not in ledger.id_tokens
@@ -41,7 +43,7 @@ def assemble(collector: Collector, name: str, format_name: str) -> Trace:
     lane_start = np.array(ledger.lane_start, np.int64) * sizes[np.array(ledger.lane_row, np.int64)]
     lanes = np.array(ledger.lanes.parent, np.int64), lane_start
     columns = arrival_ns, prompt_tokens, np.maximum(output_tokens, 0), conversation, delay_ns, tip
-    trace = Trace(origin, *columns, *lanes, format.holds_answers)
+    trace = Trace(origin, *columns, *lanes, format.holds_answers, attributes)
 
     covered_tokens = np.maximum(covered, 0) * sizes
     bare = np.flatnonzero(covered_tokens < trace.known_tokens)  # their last tokens have no id, and are theirs alone

@@ -1,6 +1,7 @@
 """Feeds a format the rows of its files, and keeps track of those that cannot be read."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from kvsim_base.errors import InputError
 from kvsim_base.sources import Source
 from kvsim_traces.reading.format import AnyFormat
 from kvsim_traces.reading.records import records_of
-from kvsim_traces.reading.rows import BadRow, to_row
+from kvsim_traces.reading.rows import BadRow, Record, to_row
 
 Mask = NDArray[np.bool_]
 
@@ -33,7 +34,7 @@ class Collector:
         self._need_rows()
 
     def reject(self, rows: Mask, cause: Callable[[int], str], mend: str = "Mend the row") -> None:
-        """`cause` words the fault of one row."""
+        """Skips these rows, or refuses the trace. `cause` words the fault of one row."""
         if (rows := rows & self.kept).any():
             first = int(rows.argmax())
             source = self.sources[self.ledger.files[first]]
@@ -42,15 +43,22 @@ class Collector:
             self._need_rows()
 
     def error(self, row: int, cause: str) -> InputError:
-        """For a fault that skipping rows would not cure."""
+        """Returns the error for a fault that skipping rows would not cure."""
         return self.sources[self.ledger.files[row]].error(cause, self.ledger.lines[row])
 
     def _read(self, source: Source) -> None:
         ledger, add, row_type = self.ledger, self.format.add, self.format.row_type
-        for line, record in records_of(source, row_type, self.options.columns):
-            ledger.line = line
+        attributes, tips = self.format.attributes, ledger.tip
+        for line, record in records_of(source, row_type, self.options.columns, attributes.names_attribute):
+            ledger.line, first_row = line, len(tips)
             try:
-                add(record if isinstance(record, row_type) else to_row(record, row_type))
+                if isinstance(record, row_type):
+                    add(record)
+                    if record.ATTRIBUTE_KEYS:
+                        attributes.read_decoded(record, first_row)
+                else:
+                    add(to_row(record, row_type))
+                    attributes.read(cast(Record, record), first_row)
             except BadRow as error:
                 self._skip(source, line, str(error), "Mend the row", 1)
 

@@ -3,7 +3,10 @@
 from typing import Any, ClassVar, Generic
 
 from kvsim_base.errors import InputError, unknown
+from kvsim_base.keys import squash
 from kvsim_base.sources import Source
+from kvsim_traces.attributes import ATTRIBUTES
+from kvsim_traces.reading.attribute_reader import AttributeReader
 from kvsim_traces.reading.ledger import Ledger
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import R, Record, Row, fields_in
@@ -17,6 +20,8 @@ class Format(Generic[R]):
     row_type: ClassVar[type[Row]]
     marks: ClassVar[set[str]]
     """The fields by which it is recognised."""
+    attribute_keys: ClassVar[dict[str, str]] = {}
+    """Keys that name an attribute in this format alone, each with that attribute."""
 
     time_unit = "s"
     names_its_unit = False
@@ -33,17 +38,21 @@ class Format(Generic[R]):
         if options.assume_prefix and not self.may_lack_ids:
             raise InputError(HAS_IDS)
         for field in options.columns or ():
-            if not fields_in([field], self.row_type):
-                raise unknown("field in --columns", field, [*self.row_type.ALIASES, *self.row_type.__struct_fields__])
+            if not fields_in([field], self.row_type) and squash(field) not in map(squash, ATTRIBUTES):
+                raise unknown(
+                    "field in --columns", field, [*self.row_type.ALIASES, *self.row_type.__struct_fields__, *ATTRIBUTES]
+                )
         self.options = options
         self.sample = sample
         self.ledger = Ledger(options.id_scope or self.id_scope)
+        self.attributes = AttributeReader(self.ledger, self.attribute_keys)
+        """Is given every record. A format that finds a request nested in a record hands it that part too."""
         self.assumptions: list[str] = []
         self.holds_answers = False
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
-        """`sample` holds the keys of a file's first records."""
+        """Tells whether a file is in this format, from the keys of its first records."""
         return cls.marks <= fields_in(sample, cls.row_type)
 
     def prepare(self, sources: list[Source]) -> list[Source]:

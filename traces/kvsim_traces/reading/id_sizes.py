@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from kvsim_traces.columns import Column
 from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
-from kvsim_traces.trace import Column
 
 _POWERS_OF_TWO = [2**power for power in range(15)]
 

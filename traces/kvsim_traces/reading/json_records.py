@@ -1,7 +1,7 @@
 """The records of a JSON file, with their line numbers: JSON lines, an array, or indented objects."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -12,12 +12,14 @@ from kvsim_base.sources import Source
 from kvsim_traces.reading.rows import BadRow, Row, fields_by_key
 
 
-def json_records(source: Source, row_type: type[Row] | None = None) -> Iterator[tuple[int, object]]:
-    """Each is a plain JSON value, a BadRow, or already a `row_type` where its line needed no forgiveness."""
+def json_records(
+    source: Source, row_type: type[Row] | None, names_attribute: Callable[[str], bool]
+) -> Iterator[tuple[int, object]]:
+    """Yields plain JSON values and BadRows. A line that is spelled as the format spells it comes as a `row_type`."""
     first_line = source.head().partition(b"\n")[0].strip()
     if first_line.startswith(b"[") or first_line.endswith((b"{", b"[", b",")):
         return ((line, _shallow(value)) for line, value in json_values(source))
-    return _lines(source, _strict_decoder(row_type, first_line))
+    return _lines(source, _strict_decoder(row_type, first_line, names_attribute))
 
 
 def _lines(source: Source, decoder: msgspec.json.Decoder[Any] | None) -> Iterator[tuple[int, object]]:
@@ -42,7 +44,9 @@ def _refuse(line: bytes) -> object:
     raise msgspec.DecodeError
 
 
-def _strict_decoder(row_type: type[Row] | None, first_line: bytes) -> msgspec.json.Decoder[Any] | None:
+def _strict_decoder(
+    row_type: type[Row] | None, first_line: bytes, names_attribute: Callable[[str], bool]
+) -> msgspec.json.Decoder[Any] | None:
     """Decodes lines that are spelled as the format spells them, and refuses any key that the first line lacks."""
     try:
         first = msgspec.json.decode(first_line, type=dict[str, msgspec.Raw])
@@ -51,15 +55,24 @@ def _strict_decoder(row_type: type[Row] | None, first_line: bytes) -> msgspec.js
     if row_type is None:
         return None
     known = fields_by_key(row_type)
-    extras = {f"unused_{key}": key for key in first if key.isidentifier() and squash(key) not in known}
+    extras = {f"raw_{key}": key for key in first if key.isidentifier() and squash(key) not in known}
     fields = [(name, msgspec.Raw, msgspec.Raw()) for name in extras]
+    namespace = {"ATTRIBUTE_KEYS": tuple(filter(names_attribute, extras.values()))}
     return msgspec.json.Decoder(
-        msgspec.defstruct("Strict", fields, bases=(row_type,), rename=extras, kw_only=True, forbid_unknown_fields=True)
+        msgspec.defstruct(
+            "Strict",
+            fields,
+            bases=(row_type,),
+            namespace=namespace,
+            rename=extras,
+            kw_only=True,
+            forbid_unknown_fields=True,
+        )
     )
 
 
 def _parse(line: bytes) -> object:
-    """With the standard library, which takes NaN and so lets the message name the field."""
+    """Parses with the standard library, which takes NaN and so lets the message name the field."""
     try:
         return _shallow(json.loads(line.decode("utf-8-sig")))
     except UnicodeDecodeError:

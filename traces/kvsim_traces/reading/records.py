@@ -4,7 +4,7 @@ import datetime
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,18 @@ _SAMPLE_RECORDS = 8
 _STARTS_AS_JSON = re.compile(rb"[{\[]|[^\n]*\n\s*\{")  # the first line may be a bad one
 
 
-def records_of(source: Source, row_type: type[Row] | None = None, columns: dict[str, str] | None = None) -> Records:
-    """`columns` maps a field to the user's name for it."""
+def records_of(
+    source: Source,
+    row_type: type[Row] | None = None,
+    columns: dict[str, str] | None = None,
+    names_attribute: Callable[[str], bool] = lambda _: False,
+) -> Records:
+    """Yields each record with its line number. `columns` maps a field to the user's name for it."""
     fields = {squash(column): field for field, column in (columns or {}).items()}
     if source.frame is not None:
         records = _frame_records(source.frame)
     elif _STARTS_AS_JSON.match(source.head()):
-        records = json_records(source, None if columns else row_type)
+        records = json_records(source, None if columns else row_type, names_attribute)
     else:
         records = csv_records(
             source, lambda name: row_type is not None and takes_list(row_type, fields.get(squash(name), name))
@@ -36,7 +41,7 @@ def records_of(source: Source, row_type: type[Row] | None = None, columns: dict[
 
 
 def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
-    """Each key of the first records, with the first value that it has."""
+    """Returns each key of the first records, with the first value that it has."""
     records = list(itertools.islice(records_of(source, columns=columns), _SAMPLE_RECORDS))
     sample: Record = {}
     for _, record in records:

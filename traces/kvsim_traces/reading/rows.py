@@ -30,6 +30,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
     ALIASES: ClassVar[dict[str, str]] = {}
     """Other keys for the fields."""
+    ATTRIBUTE_KEYS: ClassVar[tuple[str, ...]] = ()
+    """In a row that was decoded straight from JSON, the keys that name attributes. Each is in the field `raw_KEY`."""
 
 
 R = TypeVar("R", bound=Row)

@@ -1,0 +1,98 @@
+"""Picks the declared attributes out of the records of any format."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvsim_base.errors import brief
+from kvsim_base.keys import squash
+from kvsim_base.sources import Source
+from kvsim_traces.attributes import ABSENT, ATTRIBUTES, Attribute, attributes_of
+from kvsim_traces.reading.ledger import Ledger
+from kvsim_traces.reading.rows import Record, Row
+
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,19})(\.00?)?")  # not 1.000, whose mark may part thousands
+_DISTINCT_CASES = 1024
+
+
+class AttributeReader:
+    """Gathers the attributes of a ledger's rows. The first value that a row is given stays."""
+
+    def __init__(self, ledger: Ledger, format_keys: Mapping[str, str]) -> None:
+        """`format_keys` maps keys that name an attribute in this format alone to that attribute."""
+        self._ledger = ledger
+        keys = [(key, name) for name, declared in ATTRIBUTES.items() for key in (name, *declared.other_keys)]
+        self._names = {squash(key): name for key, name in [*keys, *format_keys.items()]}
+        self._written: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
+        # Records repeat their keys, and mostly their values, so each is examined once.
+        self._matches = functools.lru_cache(_DISTINCT_CASES)(self._match)
+        self._decoded = functools.lru_cache(_DISTINCT_CASES)(_decode)
+
+    def names_attribute(self, key: str) -> bool:
+        return squash(key) in self._names
+
+    def read(self, record: Record | None, first_row: int | None = None) -> None:
+        """Gives the record's attributes to the ledger's rows from `first_row` on, or else to its last row."""
+        if record is None:
+            return
+        for key, name in self._matches(tuple(record)):
+            self._note(name, record[key], first_row)
+
+    def read_decoded(self, row: Row, first_row: int) -> None:
+        """Does the same for a row that was decoded straight from JSON, with its other keys left undecoded."""
+        for key, name in self._matches(row.ATTRIBUTE_KEYS):
+            self._note(name, self._decoded(bytes(getattr(row, f"raw_{key}"))), first_row)
+
+    def finish(self, kept: NDArray[np.bool_], sources: list[Source], notes: list[str]) -> dict[str, Attribute]:
+        """Returns a column for each attribute that a kept row has, and notes the values that could not be used."""
+        attributes = {}
+        for name, written in self._written.items():
+            if not written:
+                continue
+            is_text = ATTRIBUTES[name].is_text
+            parse = _as_text if is_text else _as_whole_number
+            parsed = {row: parse(value) for row, value in written.items() if kept[row]}
+            attributes[name] = Attribute.of(map(parsed.get, range(len(kept))), is_text)
+            if unusable := [row for row, value in parsed.items() if value is None]:
+                first = min(unusable)
+                cause = f"{name} is {brief(written[first])}, which is no {'text' if is_text else 'whole number'}"
+                place = sources[self._ledger.files[first]].error(cause, self._ledger.lines[first])
+                notes.append(f"Warning: {place}. Requests that have no {name} for this reason: {len(unusable):,}.")
+        return attributes_of(attributes, slice(None))
+
+    def _match(self, keys: Iterable[str]) -> list[tuple[str, str]]:
+        """Returns the keys that name attributes, each with its attribute, and the preferred spellings first."""
+        return [(key, name) for spelling, name in self._names.items() for key in keys if squash(key) == spelling]
+
+    def _note(self, name: str, value: object, first_row: int | None) -> None:
+        if value is None or (isinstance(value, str) and not value.strip()):
+            return
+        end = len(self._ledger.tip)
+        for row in range(end - 1 if first_row is None else first_row, end):
+            self._written[name].setdefault(row, value)
+
+
+def _decode(raw: bytes) -> object:
+    try:
+        return json.loads(raw) if raw else None
+    except (ValueError, RecursionError):
+        return raw  # neither a number nor text, so the warning names it
+
+
+def _as_whole_number(value: object) -> int | None:
+    if isinstance(value, str) and (match := _WHOLE_NUMBER.fullmatch(value.strip().replace("\u2212", "-"))):
+        value = int(match[1])
+    elif isinstance(value, float) and value.is_integer():  # pandas turns a column with gaps into floats
+        value = int(value)
+    return value if type(value) is int and ABSENT < value < -ABSENT else None
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, str):
+        return value.strip().encode(errors="backslashreplace").decode()  # JSON allows half a surrogate pair
+    number = _as_whole_number(value)
+    return None if number is None else str(number)

@@ -1,0 +1,72 @@
+"""Defines and writes kvsim's Parquet form: a row for each request, with no text and no ids. See docs/traces.md."""
+
+import zlib
+from collections.abc import Iterable
+from typing import IO, Literal
+
+import msgspec
+import numpy as np
+
+from kvsim_base.errors import brief
+from kvsim_traces.attributes import ABSENT, Attribute
+from kvsim_traces.columns import Column, TraceColumns
+
+NEWEST_VERSION = 2
+"""Format 2 adds attributes. A trace without any is written as format 1, which every release reads."""
+METADATA_KEY = b"kvsim"
+PLAIN_COLUMNS = ("arrival_ns", "prompt_tokens", "output_tokens", "conversation", "delay_ns")
+SHARING_COLUMNS = ("shared_tokens", "shares_with")
+_CODES_SHOWN = 8
+
+
+class Metadata(msgspec.Struct, omit_defaults=True):
+    """What a file says of itself, as JSON under `METADATA_KEY`."""
+
+    format_version: int
+    answers_recur: bool
+    block_size: int | None
+    assumptions: tuple[str, ...]
+    turns: str
+    attributes: dict[str, Literal["number", "code"]] = {}
+    checksum: int | None = None
+    """The first release wrote none."""
+
+
+def checksum_of(metadata: Metadata, columns: Iterable[Column]) -> int:
+    """Returns a CRC-32 of all that makes the trace. Parquet's own checksums leave out row counts and metadata."""
+    checksum = zlib.crc32(msgspec.json.encode(msgspec.structs.replace(metadata, checksum=None)))
+    for column in columns:
+        checksum = zlib.crc32(np.ascontiguousarray(column, "<i8").data, checksum)
+    return checksum
+
+
+def write_parquet(trace: TraceColumns, file: IO[bytes]) -> list[str]:
+    """Writes the trace, and returns notes that say which code stands for which text."""
+    import pyarrow
+    import pyarrow.parquet
+
+    columns = {name: getattr(trace, name) for name in PLAIN_COLUMNS}
+    columns |= zip(SHARING_COLUMNS, trace.sharing(), strict=True)
+    attributes = {name: Attribute.of(found.values(), found.is_text) for name, found in trace.attributes.items()}
+    origin = trace.origin
+    metadata = Metadata(
+        format_version=NEWEST_VERSION if attributes else 1,
+        answers_recur=trace.answers_recur,
+        block_size=origin.block_size,
+        assumptions=origin.assumptions,
+        turns=origin.turns,
+        attributes={name: "code" if attribute.is_text else "number" for name, attribute in attributes.items()},
+    )
+    metadata.checksum = checksum_of(metadata, [*columns.values(), *(found.column for found in attributes.values())])
+    columns |= {name: pyarrow.array(found.column, mask=found.column == ABSENT) for name, found in attributes.items()}
+    fields = [(name, "int64", name in attributes) for name in columns]
+    table = pyarrow.table(columns, pyarrow.schema(fields, {METADATA_KEY: msgspec.json.encode(metadata)}))
+    pyarrow.parquet.write_table(table, file, compression="zstd", use_dictionary=False, write_page_checksum=True)
+    return [_codes_note(name, attribute.labels) for name, attribute in attributes.items() if attribute.labels]
+
+
+def _codes_note(name: str, labels: tuple[str, ...]) -> str:
+    codes = [f"{code} for {brief(label)}" for code, label in enumerate(labels[:_CODES_SHOWN])]
+    if len(labels) > _CODES_SHOWN:
+        codes.append("and so on as they first appear")
+    return f"Parquet holds no text, so {name} is stored as a code: {', '.join(codes)}."
