@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import kvsim
-from kvsim.sweep import workers
+from kvsim.sweep import sweep, workers
 from kvsim_base.files import cache_folder
 
 pytestmark = pytest.mark.one_build
@@ -64,7 +64,7 @@ def test_a_sweep_spreads_by_itself_when_that_pays(monkeypatch):
         workers, "on_cores", lambda trace, left, jobs: spread.append(len(left)) or on_cores(trace, left, jobs)
     )
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr(kvsim.sweep, "_PROBE_S", 0)
+    monkeypatch.setattr(sweep, "_PROBE_S", 0)
     outcomes = []
     for pays_from_s in (0, float("inf")):
         monkeypatch.setattr(workers, "PAYS_FROM_S", pays_from_s)

@@ -13,7 +13,7 @@ from kvsim.results.comparison import Comparison
 from kvsim.results.gate import Check
 from kvsim.results.study import Study
 from kvsim.simulation.scenario import Scenario
-from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
+from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions, resumable
 from kvsim_base.errors import InputError
 from kvsim_base.notes import warning
 from kvsim_base.options import UNDECLARED, Option, build, integer, number
@@ -48,6 +48,7 @@ def compare(
     return Comparison(Study(sweep, sweep.run(scenarios)))
 
 
+@resumable()
 def curve(
     trace: object = None,
     policies: object = None,
@@ -74,6 +75,7 @@ def curve(
     return Comparison(study)
 
 
+@resumable()
 def check(baseline: str | os.PathLike[str], max_drop: float = 0.0, *, update: bool = False, **running: object) -> Check:
     """Runs a stored comparison again. It fails if a hit rate or a share of FLOPs saved fell by over `max_drop` points.
 

@@ -8,7 +8,7 @@ from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import show, tell
 from kvsim.results.gate import Check
 from kvsim.results.tables import as_json
-from kvsim.sweep import SWEEP_OPTIONS
+from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.files import check_writable, write_text
 from kvsim_base.options import Option, switch, text
 
@@ -27,6 +27,7 @@ _FLAGS = [
 
 
 @command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, SWEEP_OPTIONS)
+@resumable()
 def check(baseline: str, update: bool, format: str, markdown: str | None, junit: str | None, **options: Any) -> int:
     """Run a saved comparison again, and fail if a rate fell.
 

@@ -12,7 +12,7 @@ from kvsim.config.settings import SETTINGS
 from kvsim.results.comparison import Comparison
 from kvsim.results.escaping import csv_cell
 from kvsim.results.tables import FORMATS
-from kvsim.sweep import SWEEP_OPTIONS
+from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_writable, replacing
 from kvsim_base.options import Option, build, choice, option, options_of, text
@@ -54,6 +54,7 @@ def curve(**flags: Any) -> int:
     return _run(api.curve, _CURVE, **flags)
 
 
+@resumable()
 def _run(
     simulate: Callable[..., Comparison], known: Mapping[str, Option], trace: list[str], config: str | None, **flags: Any
 ) -> int:

@@ -20,7 +20,7 @@ from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.scenario import Scenario
-from kvsim.sweep import Sweep
+from kvsim.sweep import Sweep, resumable
 from kvsim_base.files import check_writable, write_text
 from kvsim_base.notes import Level
 
@@ -32,6 +32,7 @@ _EXPLAINED = {
 }
 
 
+@resumable()
 def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     check_writable(path)
     sweep = Sweep(study.whole_trace, study.running)

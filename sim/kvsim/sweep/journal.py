@@ -1,99 +1,112 @@
-"""Keeps the finished runs of a long sweep in the user's cache until it is complete, so that it can resume."""
+"""Keeps finished simulations in the user's cache until their results are delivered, so that a sweep can resume."""
 
 import contextlib
-import functools
-import hashlib
+import contextvars
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kvsim.config.version import VERSION
 from kvsim.simulation.metrics import Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome
+from kvsim.sweep.fingerprints import Fingerprints
 from kvsim_base.errors import InputError
 from kvsim_base.files import cache_folder, replacing
 from kvsim_base.notes import Note
 from kvsim_traces.trace import Trace
 
-_LONG_S = 5.0  # a shorter sweep is written only if it is interrupted
+_LONG_S = 5.0  # shorter work is written only if it is interrupted
 
 
 class Journal:
-    """The journal only saves time, so a cache that cannot be read or written is no error."""
+    """Holds a file for each finished simulation. It only saves time, so a cache that cannot be used is no error."""
 
-    def __init__(self, trace: Trace, resumes: bool) -> None:
-        self._trace = trace
-        self._resumes = resumes
+    def __init__(self) -> None:
         self._folder = cache_folder() / "sweeps"
+        self._fingerprints = Fingerprints()
         self._long_from_s = time.monotonic() + _LONG_S
-        self._unwritten: list[Result] = []
-        self._used: list[Path] = []
+        self._unwritten: list[tuple[Trace, Result]] = []
+        self._files: list[Path] = []
 
-    def __enter__(self) -> "Journal":
-        return self
+    def recall(self, trace: Trace, scenarios: dict[int, Scenario]) -> dict[int, Result]:
+        """Returns the results that earlier, interrupted work has left for these scenarios."""
+        results = {}
+        for index, scenario in scenarios.items() if self._folder.is_dir() else ():
+            if (path := self._path(trace, scenario)) and path not in self._files and path.exists():
+                self._files.append(path)
+                with contextlib.suppress(Exception):  # a damaged entry is simulated again
+                    results[index] = _read(path, scenario)
+        return results
 
-    def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is not None:
-            self._write()
-            return
+    def keep(self, trace: Trace, result: Result) -> None:
+        """Takes a result, and writes it at once if the work has been long."""
+        self._unwritten.append((trace, result))
+        if time.monotonic() > self._long_from_s:
+            self.write()
+
+    def write(self) -> None:
+        """Writes the results that are only in memory so far."""
+        while self._unwritten:
+            trace, result = self._unwritten.pop()
+            if result.outcome and (path := self._path(trace, result.scenario)):
+                with contextlib.suppress(OSError, InputError):
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    _write(path, result, result.outcome)
+                    self._files.append(path)
+
+    def forget(self) -> None:
+        """Removes the entries that were written or read."""
         with contextlib.suppress(OSError):
-            for path in self._used:
+            for path in self._files:
                 path.unlink(missing_ok=True)
             self._folder.rmdir()
 
-    def recall(self, scenarios: dict[int, Scenario]) -> dict[int, Result]:
-        results = {}
-        for index, scenario in scenarios.items() if self._resumes and self._folder.is_dir() else ():
-            if (path := self._path(scenario)) and path.exists():
-                self._used.append(path)
-                with contextlib.suppress(Exception), np.load(path) as stored:  # a damaged entry is run again
-                    metrics, totals, notes = json.loads(stored["figures"].item())
-                    requests, timeline = (
-                        {key.removeprefix(part): stored[key] for key in stored if key.startswith(part)}
-                        for part in ("requests.", "timeline.")
-                    )
-                    results[index] = Result(
-                        scenario, metrics, Outcome(requests, totals, timeline), [*map(Note.parse, notes)]
-                    )
-        return results
+    def _path(self, trace: Trace, scenario: Scenario) -> Path | None:
+        fingerprint = self._fingerprints.of(trace, scenario.settings)
+        return self._folder / f"{fingerprint}.npz" if fingerprint else None
 
-    def keep(self, result: Result) -> None:
-        self._unwritten.append(result)
-        if time.monotonic() > self._long_from_s:
-            self._write()
 
-    def _write(self) -> None:
-        while self._unwritten:
-            result = self._unwritten.pop()
-            if result.outcome is None or (path := self._path(result.scenario)) is None:
-                continue
-            arrays: dict[str, Any] = {f"requests.{key}": column for key, column in result.outcome.requests.items()}
-            arrays |= {f"timeline.{key}": column for key, column in result.outcome.timeline.items()}
-            with contextlib.suppress(OSError, InputError):
-                self._folder.mkdir(parents=True, exist_ok=True)
-                with replacing(path) as file:
-                    np.savez(
-                        file,
-                        figures=json.dumps([result.metrics, result.outcome.totals, [*map(str, result.notes)]]),
-                        **arrays,
-                    )
-                self._used.append(path)
+_open_journal: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal", default=None)
 
-    def _path(self, scenario: Scenario) -> Path | None:
-        """Named by all that a result depends on. None for a class or an object whose code no file vouches for."""
-        settings = scenario.settings
-        plugins = settings.plugins()
-        files = sorted(file for plugin in plugins for file in plugin.own_files())
-        if not all(plugin.by_name for plugin in plugins) or not all(map(Path.is_file, map(Path, files))):
-            return None
-        code = [Path(file).read_bytes() for file in files]
-        inputs = VERSION, self._checksum, settings.plain(), settings.model, settings.gpu, code
-        return self._folder / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()}.npz"
 
-    @functools.cached_property
-    def _checksum(self) -> str:
-        return self._trace.checksum()
+@contextlib.contextmanager
+def resumable() -> Iterator[Journal]:
+    """Keeps the simulations of all sweeps in a block or a function, unless it ends without an exception.
+
+    Blocks nest, and the outermost decides. So a command keeps its simulations until its outputs are written.
+    """
+    if outer := _open_journal.get():
+        yield outer
+        return
+    journal = Journal()
+    token = _open_journal.set(journal)
+    try:
+        yield journal
+    except BaseException:
+        journal.write()
+        raise
+    finally:
+        _open_journal.reset(token)
+    journal.forget()
+
+
+def _write(path: Path, result: Result, outcome: Outcome) -> None:
+    arrays: dict[str, Any] = {f"requests.{key}": column for key, column in outcome.requests.items()}
+    arrays |= {f"timeline.{key}": column for key, column in outcome.timeline.items()}
+    figures = [result.metrics, outcome.totals, [str(note) for note in result.notes]]
+    with replacing(path) as file:
+        np.savez(file, figures=json.dumps(figures), **arrays)
+
+
+def _read(path: Path, scenario: Scenario) -> Result:
+    with np.load(path) as stored:
+        metrics, totals, notes = json.loads(stored["figures"].item())
+        requests, timeline = (
+            {key.removeprefix(part): stored[key] for key in stored if key.startswith(part)}
+            for part in ("requests.", "timeline.")
+        )
+    return Result(scenario, metrics, Outcome(requests, totals, timeline), [Note.parse(note) for note in notes])
