@@ -19,6 +19,7 @@ ENCODINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
@@ -57,6 +58,14 @@ def test_encodings(tmp_path, name):
 def test_spellings(tmp_path, name):
     text, spellings = (SAMPLES / name).read_text(), CSV_SPELLINGS if name in CSV_SAMPLES else JSON_SPELLINGS
     assert [how for how, spell in spellings.items() if not same(tmp_path, name, spell(text).encode())] == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_text_from_windows(tmp_path, encoding):
+    text = "durée;prompt_tokens;session\n0;1\u00a0024;José\n2;2\u2019048;Josè\n"
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    trace = kvsim.load_trace(tmp_path / "t.csv", columns="time=durée")
+    assert (trace.prompt_tokens.tolist(), trace.conversation.tolist(), trace.duration_s) == ([1024, 2048], [0, 1], 2)
 
 
 def test_a_config_as_people_save_it(tmp_path):

@@ -1,10 +1,15 @@
 """`kvsim convert`, `inspect`, `generate` and `fetch`."""
 
+import contextlib
 import dataclasses
 import hashlib
 import http.server
 import json
+import random
+import re
+import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +53,42 @@ def test_parquet_from_a_later_release_is_refused(tmp_path):
     pyarrow.parquet.write_table(table.replace_schema_metadata({"kvsim": '{"format_version": 99}'}), tmp_path / "t")
     with pytest.raises(kvsim.InputError, match="upgrade kvsim"):
         kvsim.load_trace(tmp_path / "t")
+
+
+@pytest.mark.one_build
+@pytest.mark.filterwarnings("ignore:Parquet holds no text")
+@pytest.mark.parametrize("written", ["by the first release", "today"])
+def test_a_flipped_bit_in_parquet_changes_nothing_or_is_refused(tmp_path, written):
+    path = tmp_path / "t.parquet"
+    rows = [r | {"priority": index % 3, "kind": "chat"} if index % 2 else r for index, r in enumerate(random_rows(1))]
+    trace_of(rows, 8).save(path)
+    whole = (path if written == "today" else SAMPLES / "v1.parquet").read_bytes()
+
+    def loaded(data):
+        path.write_bytes(data)
+        trace = kvsim.load_trace(path)
+        return trace.checksum(), trace.origin
+
+    expected, changed = loaded(whole), []
+    for bit in random.Random(0).sample(range(8 * len(whole)), 1500):
+        data = bytearray(whole)
+        data[bit // 8] ^= 1 << bit % 8
+        with contextlib.suppress(kvsim.InputError):
+            if loaded(data) != expected:
+                changed.append(bit)
+    assert changed == []
+
+
+def test_parquet_that_holds_fewer_rows_than_it_says_is_refused(tmp_path):
+    """The footer counts the rows for the file, for the row group and for each column. One is lowered at a time."""
+    whole, rows_read = (SAMPLES / "v1.parquet").read_bytes(), set()
+    for count in re.finditer(b"\x16\x06", whole):  # Thrift for a next field that is the 64-bit number 3
+        (tmp_path / "t").write_bytes(whole[: count.start()] + b"\x16\x04" + whole[count.end() :])
+        with contextlib.suppress(kvsim.InputError):
+            rows_read.add(len(kvsim.load_trace(tmp_path / "t")))
+            continue
+        rows_read.add("refused")
+    assert rows_read - {3} == {"refused"}
 
 
 def test_parquet_files_merge_without_sharing():
@@ -111,6 +152,7 @@ def publisher(monkeypatch):
         }
         monkeypatch.setitem(PUBLIC_TRACES, "test", dataclasses.replace(PUBLIC_TRACES["ragpulse"], **place))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(time, "sleep", lambda _: None)  # the wait before a retry
         yield server
         server.shutdown()
 
@@ -122,18 +164,41 @@ def test_fetch_downloads_once(kvsim_cli, publisher):
     assert "Licence: MIT" in first.err
 
 
+def test_fetch_tries_again_and_replaces_a_damaged_copy(kvsim_cli, publisher):
+    publisher.replies = [(503, b"", None), (200, BODY[:99], len(BODY)), (200, BODY, None), (200, BODY, None)]
+    path = Path(kvsim_cli("fetch", "test").out.strip())
+    assert path.read_bytes() == BODY
+    path.write_bytes(BODY[:-1])
+    assert (kvsim_cli("fetch", "test").code, path.read_bytes()) == (0, BODY)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have their own places")
+def test_the_cache_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("KVSIM_CACHE", "~/own")
+    assert cache_folder() == tmp_path / "own"
+    monkeypatch.delenv("KVSIM_CACHE")
+    assert cache_folder() == tmp_path / "xdg" / "kvsim"
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    assert cache_folder() == tmp_path / ".cache" / "kvsim"
+
+
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
         ((404, b"", None), "404"),
-        ((200, BODY[:99], len(BODY)), "broke off"),
+        ((200, BODY[:99], len(BODY)), "99 bytes read"),
         ((200, BODY + b"\n", None), "checksum"),
         ((200, b"<html>Sign in</html>", None), "HTML page"),
+        ((200, b"version https://git-lfs.github.com/spec/v1\n", None), "Git LFS pointer"),
+        ((200, b"", None), "is empty"),
     ],
-    ids=["missing", "cut", "changed", "page"],
+    ids=["missing", "cut", "changed", "page", "pointer", "empty"],
 )
 def test_a_failed_download_leaves_nothing(kvsim_cli, publisher, reply, message):
-    publisher.replies = [reply]
+    publisher.replies = [reply] * 3
     done = kvsim_cli("fetch", "test")
-    assert (done.code, message in done.err) == (2, True)
+    assert (done.code, done.err.count("\n")) == (2, 2)  # the licence, and the error
+    assert message in done.err
     assert [path for path in cache_folder().rglob("*") if path.is_file()] == []

@@ -61,7 +61,9 @@ def check_version(name: str, kind: str, found: object, newest: int) -> None:
 
 
 def cache_folder() -> Path:
-    """Where kvsim keeps what it can get or compute again."""
+    """Returns the folder where kvsim keeps what it can download or compute again."""
     if own := os.environ.get("KVSIM_CACHE"):
         return Path(own).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kvsim")
+    import platformdirs
+
+    return platformdirs.user_cache_path("kvsim", appauthor=False)

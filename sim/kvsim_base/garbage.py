@@ -9,6 +9,7 @@ _MANY_OBJECTS = 100_000
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
+    """Turns the cycle collector off for the length of a `with` block."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -19,6 +20,6 @@ def gc_paused() -> Iterator[None]:
 
 
 def collect_newest() -> None:
-    """Call this now and then while paused, in work that may make cycles. It scans each object once at most."""
+    """Frees cycles among the newest objects, once there are many. Call it now and then inside `gc_paused`."""
     if gc.get_count()[0] > _MANY_OBJECTS:
         gc.collect(0)

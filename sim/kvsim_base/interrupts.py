@@ -2,4 +2,7 @@
 
 
 def heed_ctrl_c() -> None:
-    """Python handles signals on entering an interpreted function, so this one stays uncompiled and needs no body."""
+    """Raises KeyboardInterrupt if Ctrl-C was pressed.
+
+    Python handles signals whenever it enters an interpreted function, so this one stays uncompiled and needs no body.
+    """

@@ -1,8 +1,9 @@
-"""Files as people save them, turned into UTF-8 lines: plain, gzip or zstd, with any byte order mark."""
+"""Turns files as people save them into lines of UTF-8. They may be plain, gzip or zstd, and UTF-16 or UTF-32."""
 
 import codecs
 import gzip
 import io
+import json
 import os
 import re
 import sys
@@ -49,7 +50,7 @@ class Source:
         return self.path.open("rb") if self.path else io.BytesIO(self.data)
 
     def chunks(self) -> Iterator[bytes]:
-        """Whole lines of UTF-8, many at a time."""
+        """Yields whole lines of UTF-8, many at a time."""
         pending: list[bytes] = []
         line = 1
         for chunk in self._utf8():
@@ -65,18 +66,16 @@ class Source:
             yield rest
 
     def text(self) -> str:
+        """Returns the whole file as text."""
         data = bytearray()
         for chunk in self.chunks():
             data += chunk
             if len(data) > MAX_DOCUMENT_BYTES:
                 raise self.error(f"is larger than {MAX_DOCUMENT_BYTES >> 30} GiB; split it, or write JSON lines")
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            return data.decode("cp1252", errors="replace")  # what spreadsheets on Windows write
+        return as_text(data)
 
     def head(self) -> bytes:
-        """The first lines that are not blank. Refuses a file that is plainly something else."""
+        """Returns the first lines that are not blank, and refuses a file that is plainly something else."""
         head = next((chunk.lstrip() for chunk in self.chunks() if not chunk.isspace()), b"")
         if not head:
             raise self.error("is empty; check the step that wrote it")
@@ -88,6 +87,7 @@ class Source:
         return head
 
     def error(self, cause: str, line: int | None = None) -> InputError:
+        """Returns the error for a fault of this source, with its name and the line in front of the cause."""
         unit = "line" if self.frame is None else "row"
         return InputError(f"{self.name}, {unit} {line}: {cause}" if line else f"{self.name}: {cause}")
 
@@ -96,13 +96,13 @@ class Source:
         for index, chunk in enumerate(self._decompressed()):
             if index == 0:
                 chunk = chunk.removeprefix(codecs.BOM_UTF8)
-                if encoding := _wide_encoding(chunk):
+                if not (encoding := json.detect_encoding(chunk)).startswith("utf-8"):
                     decoder = codecs.getincrementaldecoder(encoding)()
             if decoder:
                 try:
                     chunk = decoder.decode(chunk).encode()
                 except UnicodeError:
-                    raise self.error("starts as UTF-16 or UTF-32 but is damaged; save it as UTF-8") from None
+                    raise self.error("is not a text file, or is damaged UTF-16 or UTF-32; save it as UTF-8") from None
             if index == 0:
                 old_mac_endings = b"\n" not in chunk
             yield chunk.replace(b"\r", b"\n") if old_mac_endings and b"\r\n" not in chunk else chunk
@@ -124,15 +124,29 @@ class Source:
             raise self.error(f"is cut short or damaged ({error}); copy or download it again") from None
 
 
+def as_text(data: bytes | bytearray) -> str:
+    """Decodes UTF-8. A byte that is not UTF-8 has its meaning in Windows-1252, which spreadsheets write."""
+    return data.decode(errors="kvsim-cp1252")
+
+
+def _in_cp1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
+
+
+# A detector such as charset_normalizer will not do: on short files it takes Western text for other alphabets.
+codecs.register_error("kvsim-cp1252", _in_cp1252)
+
+
 def open_source(path: str | os.PathLike[str]) -> Source:
-    """A file, a pipe, or standard input for `-`."""
+    """Opens a file, a pipe, or standard input for `-`."""
     if str(path) == "-":
         return _from_pipe("standard input", sys.stdin.buffer)
     file = Path(path).expanduser()
     if not os.path.exists(file):
         folder = file.parent
         nearby = sorted(entry for entry in os.listdir(folder) if entry[0] != ".") if os.path.isdir(folder) else []
-        hint = f"{folder} holds: {', '.join(nearby[:12])}{', ...' * (len(nearby) > 12)}" if nearby else "check the path"
+        hint = f"{folder} holds: {_first_names(nearby, 12)}" if nearby else "check the path"
         raise InputError(f"{path}: no such file; {hint}")
     if file.is_dir():
         raise InputError(f"{path}: is a folder; name a file in it")
@@ -146,7 +160,7 @@ def open_source(path: str | os.PathLike[str]) -> Source:
 
 
 def open_sources(path: str | os.PathLike[str], notes: list[str]) -> list[Source]:
-    """The same, or the data files of a folder in the order of their names."""
+    """Opens one source, or the data files of a folder in the order of their names."""
     folder = Path(path).expanduser()
     if not os.path.isdir(folder):
         return [open_source(path)]
@@ -158,9 +172,7 @@ def open_sources(path: str | os.PathLike[str], notes: list[str]) -> list[Source]
     if not data:
         raise InputError(f"{path}: holds no .jsonl, .json, .csv, .tsv or .parquet file; name the files themselves")
     if others := [name for name in names if name not in data]:
-        notes.append(
-            f"Not read in {path}, as they are no data files: {', '.join(others[:5])}{', ...' * (len(others) > 5)}."
-        )
+        notes.append(f"Not read in {path}, as they are no data files: {_first_names(others, 5)}.")
     return [open_source(os.path.join(path, name)) for name in data]
 
 
@@ -185,11 +197,5 @@ def _decompressor(file: IO[bytes]) -> IO[bytes]:
     return file
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows as a zero beside each ASCII character.
-    zeros = tuple(byte == 0 for byte in head[:6])
-    return "utf-16-le" if zeros == (False, True) * 3 else "utf-16-be" if zeros == (True, False) * 3 else None
+def _first_names(names: list[str], most: int) -> str:
+    return ", ".join(names if len(names) <= most else [*names[:most], "..."])

@@ -1,17 +1,18 @@
 """Downloads public traces from their publishers into the user's cache."""
 
-import hashlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kvsim_base.errors import InputError, unknown
-from kvsim_base.files import cache_folder, replacing
+from kvsim_base.files import cache_folder
 from kvsim_base.limits import MAX_FILE_BYTES
 from kvsim_base.sources import Source
 
 _CHUNK_BYTES = 1 << 18
 _TIMEOUT_S = 30
+_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class PublicTrace:
     licence: str
     folder_url: str
     files: dict[str, str | None]
-    """Each with its SHA-256, where that is known."""
+    """Maps each file's name to its SHA-256, or to None where that is not known."""
 
 
 def _mooncake(about: str, folder: str, file: str, sha256: str | None = None) -> PublicTrace:
@@ -83,7 +84,9 @@ def public_trace(name: str) -> PublicTrace:
 
 
 def fetch(name: str, mirror: str | None, progress: Callable[[float], None]) -> Path:
-    """The path to pass to `load_trace`. Files that are already there, and whole, are not fetched again."""
+    """Downloads the files that are not yet in the cache and whole, and returns the path to pass to `load_trace`."""
+    import pooch
+
     trace, folder = public_trace(name), cache_folder() / "traces" / name
     if mirror is not None and not mirror.startswith(("http://", "https://")):
         raise InputError(f"--mirror {mirror}: expected the http:// or https:// address of a folder")
@@ -91,44 +94,62 @@ def fetch(name: str, mirror: str | None, progress: Callable[[float], None]) -> P
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot be made ({error.strerror}); set KVSIM_CACHE to another folder") from None
-    for index, (file, sha256) in enumerate(trace.files.items()):
-        path = folder / file
-        if not path.is_file() or sha256 not in (None, hashlib.sha256(path.read_bytes()).hexdigest()):
-            url = f"{(mirror or trace.folder_url).rstrip('/')}/{file}"
-            _download(url, path, sha256, lambda share: progress((index + share) / len(trace.files)))  # noqa: B023
-    return folder if len(trace.files) > 1 else path
+    folder_url = (mirror or trace.folder_url).rstrip("/") + "/"
+    store = pooch.Pooch(folder, folder_url, trace.files, retry_if_failed=_RETRIES)
+    pooch.get_logger().setLevel("WARNING")
+    for index, file in enumerate(trace.files):
+        url, mend = folder_url + file, "try again, or pass --mirror"
+        bar = _ProgressBar(lambda share: progress((index + share) / len(trace.files)))  # noqa: B023
+        try:
+            store.fetch(file, downloader=functools.partial(_download, bar))
+        except _NotTheData as error:
+            raise InputError(str(error)) from None
+        except OSError as error:
+            raise InputError(f"{url}: cannot be downloaded ({_root_cause(error)}); {mend}") from None
+        except ValueError:
+            raise InputError(f"{url}: its checksum is not the known one, so it was not kept; {mend}") from None
+    return folder if len(trace.files) > 1 else folder / file
 
 
-def _download(url: str, path: Path, sha256: str | None, progress: Callable[[float], None]) -> None:
-    digest = hashlib.sha256()
-    with replacing(path) as file:
-        for chunk in _chunks(url, progress):
-            if file.tell() == 0:
-                Source(url, data=chunk).head()  # refuses an error page or a Git LFS pointer
-            digest.update(chunk)
-            file.write(chunk)
-        if file.tell() == 0:
-            raise InputError(f"{url}: is empty; try again, or pass --mirror")
-        if sha256 not in (None, digest.hexdigest()):
-            raise InputError(
-                f"{url}: its checksum is not the known one, so it was not kept; try again, or pass --mirror"
-            )
+class _NotTheData(Exception):
+    """The server sent something else, such as an error page. It is no ValueError, as pooch would then try again."""
 
 
-def _chunks(url: str, progress: Callable[[float], None]) -> Iterator[bytes]:
-    import http.client
-    import urllib.request
+class _ProgressBar:
+    """Stands in for the tqdm bar that pooch expects, and stops a download that passes the limit on size."""
 
+    def __init__(self, progress: Callable[[float], None]) -> None:
+        self._progress = progress
+        self._received_bytes = 0
+        self.total = 0  # pooch sets it to the announced size
+
+    def update(self, more_bytes: int) -> None:
+        self._received_bytes += more_bytes
+        if self._received_bytes > MAX_FILE_BYTES:
+            raise OSError(f"it is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        self._progress(min(self._received_bytes / self.total, 1) if self.total else 0)
+
+    def reset(self) -> None:
+        self._received_bytes = 0
+
+    close = reset
+
+
+def _download(bar: _ProgressBar, url: str, scratch: str, store: object) -> None:
+    """Makes one attempt. Pooch then verifies the scratch file's checksum, and moves it into place."""
+    import pooch
+
+    bar.reset()
+    Path(scratch).unlink()  # pooch made it for its owner alone, and a cache may be shared
+    pooch.HTTPDownloader(progressbar=bar, chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_S)(url, scratch, store)
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response:
-            announced, received = int(response.headers.get("Content-Length", 0)), 0
-            while chunk := response.read(_CHUNK_BYTES):
-                received += len(chunk)
-                if received > MAX_FILE_BYTES:
-                    raise OSError(f"it is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-                progress(received / announced if announced else 0)
-                yield chunk
-            if received < announced:
-                raise OSError(f"it broke off after {received:,} of {announced:,} bytes")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise InputError(f"{url}: cannot be downloaded ({error}); check the network, or pass --mirror") from None
+        Source(url, Path(scratch)).head()
+    except InputError as error:
+        raise _NotTheData(error) from None
+
+
+def _root_cause(error: BaseException) -> str:
+    """Returns the innermost message, which the HTTP libraries wrap in several long ones."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(error).partition(" for url")[0]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from kvsim_base.errors import brief
 from kvsim_base.limits import MAX_LINE_BYTES
-from kvsim_base.sources import Source
+from kvsim_base.sources import Source, as_text
 from kvsim_traces.reading.rows import THOUSANDS, BadRow
 
 _LINES_TO_FIND_HEADER = 30
@@ -18,7 +18,7 @@ _DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+([eE][+-]?\d+)?")
 
 
 def csv_records(source: Source, holds_lists: Callable[[str], bool]) -> Iterator[tuple[int, object]]:
-    """Each is a dict of the cells that are not empty, or a BadRow."""
+    """Yields each row with its line number, as a dict of the cells that are not empty or as a BadRow."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     first_lines = list(itertools.islice(_lines(source), _LINES_TO_FIND_HEADER))
     _, header_line, separator, header = max(_headers(first_lines), default=(0, 0, "", []))
@@ -41,7 +41,7 @@ def csv_records(source: Source, holds_lists: Callable[[str], bool]) -> Iterator[
 
 
 def _headers(lines: list[str]) -> Iterator[tuple[int, int, str, list[str]]]:
-    """Rows of names right above a row with numbers. The widest is the greatest, and then the first."""
+    """Yields each row of names right above a row with numbers. They sort so that `max` finds the first widest."""
     for separator in ",;\t|":
         rows = [(line, cells) for line, cells in _rows(lines, separator) if isinstance(cells, list)]
         numeric = [any(map(_STARTS_AS_NUMBER.match, cells)) for _, cells in rows]
@@ -73,11 +73,7 @@ def _rows(
 
 def _lines(source: Source) -> Iterator[str]:
     for chunk in source.chunks():
-        try:
-            text = chunk.decode()
-        except UnicodeDecodeError:
-            text = chunk.decode("cp1252", errors="replace")  # what spreadsheets on Windows write
-        yield from io.StringIO(text, newline="\n")
+        yield from io.StringIO(as_text(chunk), newline="\n")
 
 
 def _with_point(cell: str) -> str:

@@ -1,5 +1,7 @@
 """Reads kvsim's Parquet form, and refuses a file that is not as it was written."""
 
+import base64
+import binascii
 import dataclasses
 from typing import Any
 
@@ -41,7 +43,7 @@ def read_parquet(source: Source) -> Trace | Source:
         if "shares_with" in table.column_names:
             raise source.error("was a kvsim trace, but has lost its format version; convert the original again")
         return dataclasses.replace(source, frame=table.to_pandas(types_mapper=_keeping_integers))
-    except (pyarrow.ArrowException, OSError, KeyError, UnicodeError, msgspec.DecodeError) as error:
+    except (pyarrow.ArrowException, OSError, KeyError, UnicodeError, binascii.Error, msgspec.DecodeError) as error:
         raise _damaged(source, str(error).partition("\n")[0][:120]) from None
 
 
@@ -60,10 +62,9 @@ def _keeping_integers(kind: Any) -> Any:
 def _checked_trace(table: Any, footer: Any, source: Source) -> Trace:
     stored = table.schema.metadata[METADATA_KEY]
     check_version(source.name, "trace", msgspec.json.decode(stored, type=dict).get("format_version"), NEWEST_VERSION)
-    # Arrow stores the metadata twice, in the footer and in its schema, and no page checksum covers either.
-    if (footer.metadata or {}).get(METADATA_KEY) != stored:
-        raise _damaged(source, "the two copies of its metadata differ")
     metadata = msgspec.json.decode(stored, type=Metadata)
+    if metadata.checksum is None and _second_copy_of_metadata(footer) not in (None, stored):
+        raise _damaged(source, "the two copies of its metadata differ")
     required = PLAIN_COLUMNS + SHARING_COLUMNS
     names = (*required, *metadata.attributes)
     if not len(table) or any(table[n].type != "int64" or (n in required and table[n].null_count) for n in names):
@@ -73,6 +74,17 @@ def _checked_trace(table: Any, footer: Any, source: Source) -> Trace:
     if metadata.checksum not in (None, checksum_of(metadata, columns.values())):
         raise _damaged(source, "its content does not match its checksum")
     return trace
+
+
+def _second_copy_of_metadata(footer: Any) -> bytes | None:
+    """Returns the copy inside the schema that Arrow stores. In a file without a checksum, it is the only witness."""
+    import pyarrow.ipc
+
+    if (encoded := (footer.metadata or {}).get(b"ARROW:schema")) is None:
+        return None
+    schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(encoded)))
+    copy: bytes | None = (schema.metadata or {}).get(METADATA_KEY)
+    return copy
 
 
 def _trace_of(columns: dict[str, Column], metadata: Metadata, source: Source) -> Trace:
