@@ -23,8 +23,9 @@ LAYERS = [
     "kvsim.config kvsim.engines",
     "kvsim.deployment kvsim.kernels",
     "kvsim.simulation",
+    "kvsim.results",  # before the sweep, so that rendering cannot run simulations
     "kvsim.sweep",
-    "kvsim.results kvsim.analysis",
+    "kvsim.analysis",
     "kvsim.api",
     "kvsim.cli kvsim.__main__ kvsim_launch",
 ]
@@ -57,6 +58,10 @@ def test_imports_run_one_way():
 @pytest.mark.parametrize(("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", r"kvsim.fleet.cl")])
 def test_libraries_keep_to_their_place(library, users):
     assert [a for a in FILES for b in imports(a) if re.match(library, b) and not re.match(users, a)] == []
+
+
+def test_no_loose_module_lies_at_the_root():
+    assert {path.name for path in (ROOT / "sim/kvsim").glob("*.py")} == {"__init__.py", "__main__.py"}
 
 
 def test_the_main_job_loads_no_heavy_library():

@@ -13,7 +13,7 @@ import pytest
 
 import kvsim
 from helpers import GOLDEN, SAMPLES, hits, row, trace_of
-from kvsim.results.findings import difference
+from kvsim.results.differences import difference
 
 pytestmark = pytest.mark.one_build
 EDGE = GOLDEN / "edge_trace.jsonl"

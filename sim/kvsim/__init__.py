@@ -1,10 +1,11 @@
 """kvsim replays LLM request traces against a modelled KV cache. These names are its whole public interface."""
 
-from kvsim.api import break_even, check, compare, curve
+from kvsim.api.checking import check
+from kvsim.api.comparing import break_even, compare, curve
+from kvsim.api.comparison import Comparison
 from kvsim.config.version import VERSION as __version__
 from kvsim.fleet.dispatch import Arrival, ReplicaView
 from kvsim.fleet.routers import Router
-from kvsim.results.comparison import Comparison
 from kvsim.results.gate import Check
 from kvsim_base.errors import InputError
 from kvsim_policies.contract import Evictor, Policy

@@ -17,5 +17,8 @@ def main() -> None:
         cli.main()
     except KeyboardInterrupt:  # while loading
         sys.exit(130)
+    except Exception as error:  # also while loading; Python's own status, 1, would read as a fall in the gate
+        print(f"Error: kvsim could not start ({type(error).__name__}: {error})", file=sys.stderr)
+        sys.exit(2)
     finally:
         gc.freeze()

@@ -1,23 +1,29 @@
 """Which capacities are worth trying on a trace, and the least that reaches a goal."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from kvsim.config.settings import Settings
-from kvsim.simulation.metrics import Result
+from kvsim.results.study import Study
+from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep
+from kvsim_base.errors import InputError
 
 _PRECISION = 0.01
 _STATES_ALLOWANCE = 4  # a hybrid's states take room that the blocks do not show
 
 
 def capacity_range(sweep: Sweep, points: list[Settings], count: int) -> list[str]:
-    """From the longest request up to where LRU reaches the ceiling in all of these setups, in even ratios."""
+    """Chooses capacities in even ratios, from the longest request up to where LRU reaches the ceiling."""
     longest = most = 1
     for settings in points:
-        stack, size = sweep.runner.workload(settings).lru_stack, settings.block_size
+        try:
+            stack, size = sweep.runner.workload(settings).lru_stack, settings.block_size
+        except InputError:  # this setup's rows will say why
+            continue
         allowance = _STATES_ALLOWANCE if settings.model.mamba_layers else 1
         longest = max(longest, stack.longest_blocks * size)
         most = max(most, (stack.ample_blocks + stack.longest_blocks) * size * allowance)
@@ -29,7 +35,7 @@ def capacity_range(sweep: Sweep, points: list[Settings], count: int) -> list[str
 
 @dataclass
 class Search:
-    """For the least capacity at which some settings hit this many tokens."""
+    """A search for the least capacity at which these settings hit this many tokens."""
 
     settings: Settings
     hit_tokens: float
@@ -41,7 +47,7 @@ class Search:
         """Takes results in rising order of capacity, or from `next_blocks`."""
         blocks = result.scenario.capacity_blocks
         if self.enough is None or blocks < self.enough.scenario.capacity_blocks:
-            if result.metrics.get("hit_tokens", -1) >= self.hit_tokens:
+            if result.error is None and result.hits.hit_tokens >= self.hit_tokens:
                 self.enough = result
             else:
                 self.short_blocks = blocks
@@ -62,6 +68,19 @@ def search(sweep: Sweep, searches: list[Search]) -> None:
         scenarios = [Scenario(one.settings.changed(capacity=f"{blocks}blocks")) for one, blocks in wanted]
         for (one, _), result in zip(wanted, sweep.run(scenarios, "Sizing"), strict=True):
             one.learn(result)
+
+
+def sizing_rows(sweep: Sweep, study: Study, share: float) -> list[dict[str, Any]]:
+    """Finds, for each policy and setup of a study, the least capacity that reaches this share of the ceiling."""
+    searches: dict[str, tuple[dict[str, Any], Search]] = {}
+    for result in sorted(study.succeeded, key=lambda result: result.scenario.capacity_blocks):
+        labels = {"policy": result.settings.policy.label} | study.labels(result)
+        labels.pop("capacity", None)
+        fresh = Search(result.settings, share * result.hits.ceiling_tokens)
+        searches.setdefault(repr(labels), (labels, fresh))[1].learn(result)
+    search(sweep, [one for _, one in searches.values()])
+    keys = "capacity_blocks", "capacity_bytes", "hit_rate"
+    return [labels | {key: one.enough and one.enough.flat()[key] for key in keys} for labels, one in searches.values()]
 
 
 def _never_full(sweep: Sweep, settings: Settings) -> int:

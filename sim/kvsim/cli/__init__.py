@@ -4,10 +4,9 @@ import os
 import sys
 
 from kvsim.cli import break_even, calibrate, check, compare, listing, traces
-from kvsim.cli.output import show, tell
+from kvsim.cli.output import report_failure, show
 from kvsim.config.version import VERSION, build_kind
-from kvsim_base.errors import InputError, unknown
-from kvsim_base.notes import Level, Note
+from kvsim_base.errors import unknown
 
 COMMANDS = {
     "compare": compare.compare,
@@ -34,14 +33,10 @@ def main() -> None:
     sys.path.append(os.getcwd())  # so that `--policy module:Class` finds a module here, as `python -m` would
     try:
         sys.exit(_run(*sys.argv[1:]))
-    except InputError as error:
-        tell(Note(str(error), Level.ERROR))
-        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+    except Exception as error:
+        sys.exit(report_failure(error))
 
 
 def _run(name: str = "--help", *words: str) -> int:

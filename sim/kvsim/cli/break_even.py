@@ -1,6 +1,8 @@
 """`kvsim break-even`."""
 
-from kvsim import api
+from typing import Any
+
+from kvsim.api import comparing
 from kvsim.cli.flags import command, format_flag
 from kvsim.cli.output import show
 from kvsim.config.settings import SETTINGS
@@ -12,6 +14,6 @@ _FORMATS = {"table": as_text, "json": as_json}
 
 
 @command(None, [format_flag(_FORMATS)], {name: SETTINGS[name] for name in _NAMES.split()})
-def break_even(format: str, **settings: object) -> None:
+def break_even(format: str, **settings: Any) -> None:
     """Show from what length loading a prefix is sooner than computing it."""
-    show(_FORMATS[format](api.break_even(**settings)))
+    show(_FORMATS[format](comparing.break_even(**settings)))

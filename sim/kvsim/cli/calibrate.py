@@ -2,6 +2,7 @@
 
 from kvsim.cli.flags import command
 from kvsim.cli.output import show, tell
+from kvsim.config.inputs import model_files
 from kvsim.costs.hf_config import load_model
 from kvsim.results.grids import aligned
 from kvsim.results.kernel_timings import kernel_timings
@@ -21,7 +22,7 @@ _FLAGS = [
 @command(None, _FLAGS)
 def calibrate(out: str, device: str | None, quick: bool, model: str | None, tp: int) -> None:
     """Time the kernels on this device, and write a profile for --gpu."""
-    check_writable(out)
+    check_writable(out, model_files([model] if model else []))
     if tp > 1 and model is None:
         raise InputError("--tp needs a --model to divide; name one")
     shapes = [(load_model(model), tp)] if model else []
@@ -30,4 +31,6 @@ def calibrate(out: str, device: str | None, quick: bool, model: str | None, tp: 
     profile = calibration.calibrate(device, quick, shapes, tell)
     profile.save(out)
     show(aligned(kernel_timings(profile), left=2))
-    tell(*[profile.caveat] * bool(profile.caveat), f"Wrote {out}. Use it with --gpu {out}.")
+    if profile.caveat:
+        tell(profile.caveat)
+    tell(f"Wrote {out}. Use it with --gpu {out}.")

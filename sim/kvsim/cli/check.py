@@ -1,15 +1,17 @@
 """`kvsim check`."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
-from kvsim import api
+from kvsim.analysis.gate import Rerun
+from kvsim.api.checking import MAX_DROP, run_check
 from kvsim.cli.flags import Argument, command, format_flag
-from kvsim.cli.output import show, tell
+from kvsim.cli.output import ERROR, FELL, deliver, show, tell
 from kvsim.results.gate import Check
 from kvsim.results.tables import as_json
 from kvsim.sweep import SWEEP_OPTIONS, resumable
-from kvsim_base.files import check_writable, write_text
+from kvsim_base.files import append_text, check_outputs, same_file, write_text
 from kvsim_base.options import Option, switch, text
 
 _FORMATS: dict[str, Callable[[Check], str]] = {
@@ -18,7 +20,7 @@ _FORMATS: dict[str, Callable[[Check], str]] = {
     "json": lambda check: as_json(check.to_dict()),
 }
 _FLAGS = [
-    api.MAX_DROP,
+    MAX_DROP,
     Option("update", False, switch, "Store the new results in the baseline.", "Check"),
     format_flag(_FORMATS),
     Option("markdown", None, text, "Also write Markdown to this file, for a pull request.", "Output"),
@@ -28,18 +30,39 @@ _FLAGS = [
 
 @command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, SWEEP_OPTIONS)
 @resumable()
-def check(baseline: str, update: bool, format: str, markdown: str | None, junit: str | None, **options: Any) -> int:
+def check(
+    baseline: str, max_drop: float, update: bool, format: str, markdown: str | None, junit: str | None, **running: Any
+) -> int:
     """Run a saved comparison again, and fail if a rate fell.
 
-    Exits with 1 if a hit rate or FLOPs saved fell, and with 2 if the trace has changed or is missing.
+    Exits with 1 if a hit rate or FLOPs saved fell, and with 2 on any error, such as a changed trace or a failed policy.
     """
-    for path in filter(None, (markdown, junit)):
-        check_writable(path, others=[baseline])
-    result = api.check(baseline, update=update, **options)
-    show(_FORMATS[format](result))
+    rerun = Rerun(baseline)
+    check_outputs([markdown, junit], [baseline, *rerun.inputs])
+    fresh, result = run_check(rerun, max_drop, update, running)
+    document = result.to_dict()
+
+    def store() -> None:
+        fresh.save_baseline(baseline)
+        tell(f"Updated {baseline}.")
+
+    outputs = [lambda: show(_FORMATS[format](result)), lambda: tell(*document["notes"])]
     if markdown:
-        write_text(markdown, result.to_markdown() + "\n")
+        outputs.append(lambda: _write_markdown(markdown, result.to_markdown() + "\n"))
     if junit:
-        write_text(junit, result.to_junit())
-    tell(*result.to_dict()["notes"], *[f"Updated {baseline}."] * update)
-    return 0 if result else 1
+        outputs.append(lambda: write_text(junit, result.to_junit()))
+    if update:
+        outputs.append(store)
+    status = 0 if result else FELL
+    if any("error" in row for row in document["results"]):
+        status = ERROR
+    if undelivered := deliver(outputs):  # unlike a return, raising keeps the simulations for another try
+        raise SystemExit(ERROR if undelivered == ERROR else status or undelivered)
+    return status
+
+
+def _write_markdown(path: str, text: str) -> None:
+    """Replaces the file, unless it is GitHub's summary of the step, which other commands add to as well."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    write = append_text if summary and same_file(path, summary) else write_text
+    write(path, text)

@@ -2,26 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kvsim import api
+from kvsim.api.comparing import COMPARE_OPTIONS
+from kvsim.api.comparison import Comparison
+from kvsim.api.plan import POINTS, TARGET, CurvePlan, Plan
 from kvsim.cli.flags import Argument, command
-from kvsim.cli.output import show, tell
-from kvsim.config.settings import SETTINGS
-from kvsim.results.comparison import Comparison
+from kvsim.cli.output import ERROR, deliver, show, tell
 from kvsim.results.escaping import csv_cell
-from kvsim.results.tables import FORMATS
-from kvsim.sweep import SWEEP_OPTIONS, resumable
+from kvsim.results.tables import RENDERERS
+from kvsim.sweep import resumable
 from kvsim_base.errors import InputError
-from kvsim_base.files import check_writable, replacing
+from kvsim_base.files import check_outputs, replacing
 from kvsim_base.options import Option, build, choice, option, options_of, text
-from kvsim_traces.reading.options import READING
 
 
 @dataclass(frozen=True)
 class Outputs:
-    format: str = option("table", choice(*FORMATS), "table, json, csv or markdown.", "Output")
+    format: str = option("table", choice(*RENDERERS), "table, json, csv or markdown.", "Output")
     report: str | None = option(None, text, "Write a self-contained HTML report.", "Output")
     plots: str | None = option(None, text, "Write each plot into this folder.", "Output")
     plot_format: str = option("png", choice("png", "svg", "pdf"), "png, svg or pdf.", "Output")
@@ -30,8 +30,8 @@ class Outputs:
 
 
 _OUTPUTS = options_of(Outputs)
-_COMPARE = _OUTPUTS | SETTINGS | {name: flag for name, flag in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
-_CURVE = {"target": api.TARGET, "points": api.POINTS} | _COMPARE
+_COMPARE = _OUTPUTS | COMPARE_OPTIONS
+_CURVE = {"target": TARGET, "points": POINTS} | _COMPARE
 _TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: the built-in workload.")
 _CONFIG = Option("config", None, text, "A TOML file whose keys are these flags. A typed flag wins.", "Experiment")
 
@@ -42,7 +42,7 @@ def compare(**flags: Any) -> int:
 
     Give any setting several values, with commas, to compare them.
     """
-    return _run(api.compare, _COMPARE, **flags)
+    return _run(Plan, _COMPARE, **flags)
 
 
 @command(_TRACES, [_CONFIG], _CURVE)
@@ -51,53 +51,75 @@ def curve(**flags: Any) -> int:
 
     The mode is sequential, unless you set it.
     """
-    return _run(api.curve, _CURVE, **flags)
+    return _run(CurvePlan, _CURVE, **flags)
 
 
 @resumable()
-def _run(
-    simulate: Callable[..., Comparison], known: Mapping[str, Option], trace: list[str], config: str | None, **flags: Any
-) -> int:
+def _run(kind: type[Plan], known: Mapping[str, Option], trace: list[str], config: str | None, **flags: Any) -> int:
     options = flags | ({"trace": trace} if trace else {})
     if config is not None:
         from kvsim.cli.experiment import read_experiment
 
         options = read_experiment(config, known) | options
     outputs = build(Outputs, {name: options.pop(name) for name in _OUTPUTS if name in options})
-    _check_paths(outputs, options.get("trace", []), config)
-    comparison = simulate(**options)
-    document = comparison.to_dict()
-    show(FORMATS[outputs.format](document))
-    tell(*comparison.notes)
-    _write(comparison, outputs)
-    return 2 if any("error" in row for row in document["results"]) else 0
-
-
-def _check_paths(outputs: Outputs, trace: Any, config: str | None) -> None:
-    taken = [*(trace if isinstance(trace, list) else [trace]), config]
-    for path in filter(None, (outputs.report, outputs.requests_out, outputs.save_baseline)):
-        taken.append(check_writable(path, taken))
+    plan = kind(options.pop("trace", None), options)
+    files = [outputs.report, outputs.requests_out, outputs.save_baseline, *_plot_files(outputs).values()]
     if outputs.plots:
-        try:
-            Path(outputs.plots).mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{outputs.plots}: cannot be made ({error.strerror}); choose another folder") from None
+        _make_folder(outputs.plots)
+    check_outputs(files, [*plan.inputs, config] if config else plan.inputs)
+    comparison = plan.run()
+    status = ERROR if any(point.error is not None for point in comparison._study.points) else 0
+    if undelivered := _deliver(comparison, outputs):
+        raise SystemExit(status or undelivered)  # unlike a return, this keeps the simulations for another try
+    return status
 
 
-def _write(comparison: Comparison, outputs: Outputs) -> None:
-    if outputs.requests_out:
-        frame = comparison.requests
-        texts = frame.select_dtypes(exclude=["number", "bool"])
-        with replacing(outputs.requests_out) as file:
-            frame.assign(**{str(name): texts[name].map(csv_cell) for name in texts}).to_csv(file, index=False)
-    if outputs.plots:
-        from kvsim.results import chart, plots
+def _make_folder(path: str) -> None:
+    try:
+        Path(path).expanduser().mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be made ({error.strerror}); choose another folder") from None
 
-        for kind, figure in plots.Plots(comparison._study).all().items():
-            chart.save(figure, Path(outputs.plots, f"{kind}.{outputs.plot_format}"))
-    if outputs.report:
-        comparison.report(outputs.report)
-    if outputs.save_baseline:
-        comparison.save_baseline(outputs.save_baseline)
-    if written := [*filter(None, (outputs.requests_out, outputs.plots, outputs.report, outputs.save_baseline))]:
+
+def _plot_files(outputs: Outputs) -> dict[str, Path]:
+    if not outputs.plots:
+        return {}
+    from kvsim.results.plots import KINDS
+
+    return {kind: Path(outputs.plots, f"{kind}.{outputs.plot_format}") for kind in KINDS}
+
+
+def _deliver(comparison: Comparison, outputs: Outputs) -> int:
+    """Writes all outputs, the slowest last, and returns the exit status."""
+    written: list[str] = []
+
+    def write(path: str, writer: Callable[[str], int | None]) -> int | None:
+        if not (status := writer(path)):
+            written.append(path)
+        return status
+
+    files: list[tuple[str | None, Callable[[str], int | None]]] = [
+        (outputs.save_baseline, comparison.save_baseline),
+        (outputs.requests_out, partial(_write_requests, comparison)),
+        (outputs.plots, lambda _: _write_plots(comparison, _plot_files(outputs))),
+        (outputs.report, comparison.report),
+    ]
+    printed = [lambda: show(RENDERERS[outputs.format](comparison.to_dict())), lambda: tell(*comparison._study.notes())]
+    status = deliver([*printed, *(partial(write, path, writer) for path, writer in files if path)])
+    if written:
         tell(f"Wrote {', '.join(written)}.")
+    return status
+
+
+def _write_requests(comparison: Comparison, path: str) -> None:
+    frame = comparison.requests
+    texts = frame.select_dtypes(exclude=["number", "bool"])
+    with replacing(path) as file:
+        frame.assign(**{str(name): texts[name].map(csv_cell) for name in texts}).to_csv(file, index=False)
+
+
+def _write_plots(comparison: Comparison, files: dict[str, Path]) -> int:
+    from kvsim.results import chart, plots
+
+    figures = plots.Plots(comparison._study).all()
+    return deliver(partial(chart.save, figure, files[kind]) for kind, figure in figures.items())

@@ -5,9 +5,8 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from kvsim.config.paths import found_from
+from kvsim.config.paths import folder_of, found_from
 from kvsim.config.settings import SETTINGS, values_of
-from kvsim.results.baseline import folder_of
 from kvsim_base.errors import InputError, unknown
 from kvsim_base.options import Option, switch
 from kvsim_base.sources import open_source

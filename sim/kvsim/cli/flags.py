@@ -57,8 +57,8 @@ class Command:
             how: dict[str, Any] = {"action": "append", "metavar": "X"}
             if option.parse is switch:
                 how = {"action": "store_true" if option.default is False else argparse.BooleanOptionalAction}
-            help = (option.help + f" Default: {option.default}." * stated).replace("%", "%%")
-            short = ["-o"] * (option.name == "out")
+            help = (f"{option.help} Default: {option.default}." if stated else option.help).replace("%", "%%")
+            short = ["-o"] if option.name == "out" else []
             groups[option.group].add_argument(option.flag, *short, default=argparse.SUPPRESS, help=help, **how)
         return parser
 

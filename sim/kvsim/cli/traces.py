@@ -6,6 +6,7 @@ from typing import Any
 
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import show, tell
+from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
 from kvsim.costs.model import Model
 from kvsim.results import trace_summary
@@ -48,7 +49,7 @@ def convert(trace: list[str], out: str | None, id_tokens: int | None, **reading:
     if out is None:
         raise InputError("name the file to write with --out, as in --out trace.parquet")
     if out != "-":
-        check_trace_path(out, trace)
+        check_trace_path(out, input_files(trace, reading))
     _write(load_trace(trace, **reading), out, id_tokens)
 
 
@@ -68,10 +69,12 @@ def fetch(name: str, mirror: str | None) -> None:
     with ProgressMeter("Downloading") as meter:
         path = public.fetch(name, mirror, meter.update)
     show(str(path))
-    tell(*["No checksum is known for this trace."] * (None in trace.files.values()))
+    if None in trace.files.values():
+        tell("No checksum is known for this trace.")
 
 
 def _write(trace: Trace, out: str, id_tokens: int | None) -> None:
     notes = write_mooncake(trace, sys.stdout.buffer, id_tokens) if out == "-" else save_trace(trace, out, id_tokens)
-    written = [f"Wrote {out}: {len(trace):,} requests."] * (out != "-")
-    tell(*trace.origin.notes, *trace.origin.assumptions, *notes, *written)
+    tell(*trace_summary.notes_of(trace), *notes)
+    if out != "-":
+        tell(f"Wrote {out}: {len(trace):,} requests.")

@@ -1,19 +1,22 @@
 """Paths inside settings. In a baseline or an experiment's file they are relative to that file, so it can move."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
+from kvsim.config.plugins import Plugin
+from kvsim.config.settings import Settings
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import presets
 
-_CLASSES = "policy", "cpu_policy", "router"
+_CLASSES = [field.name for field in dataclasses.fields(Settings) if get_origin(field.type) is Plugin]
 _FILES = "trace", "requests_out", "report", "plots", "save_baseline"
 
 
 def relative_to(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
-    """For writing a file in a folder."""
+    """Rewrites the paths among these options for a file that is stored in this folder."""
     return _moved(
         options,
         Path(),
@@ -24,7 +27,7 @@ def relative_to(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def found_from(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
-    """For using what a file in a folder says."""
+    """Rewrites the paths that a file in this folder holds, so that they work from the current folder."""
     return _moved(options, folder, lambda path: os.path.normpath(folder / Path(path).expanduser()))
 
 
@@ -45,3 +48,8 @@ def _moved(options: Mapping[str, Any], folder: Path, move: Callable[[str], str])
         return move(value) if is_path else value
 
     return {name: moved(name, value) for name, value in options.items()}
+
+
+def folder_of(path: str | os.PathLike[str]) -> Path:
+    """Finds the folder of a file through any links, as `..` would lead elsewhere from a linked folder."""
+    return Path(os.path.relpath(Path(path).expanduser().parent.resolve()))

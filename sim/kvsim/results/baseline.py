@@ -2,16 +2,16 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from kvsim.config.paths import relative_to
+from kvsim.config.paths import folder_of, relative_to
+from kvsim.config.settings import SETTINGS
 from kvsim.config.version import VERSION
 from kvsim.results.study import Study
 from kvsim_base.errors import InputError
-from kvsim_base.files import check_version, check_writable, write_text
+from kvsim_base.files import check_version, write_text
 from kvsim_base.json_files import read_object
 from kvsim_base.sources import open_source
 
@@ -19,11 +19,13 @@ FORMAT_VERSION = 1
 _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"
 
 
-class StoredTrace(msgspec.Struct):
+class StoredTrace(msgspec.Struct, omit_defaults=True):
     paths: list[str]
     """Empty for a generated workload."""
     options: dict[str, Any]
     fingerprint: str
+    attributes_fingerprint: str | None = None
+    """Absent if the trace has no attributes, or if the baseline is older than they are."""
 
 
 class Baseline(msgspec.Struct):
@@ -36,21 +38,21 @@ class Baseline(msgspec.Struct):
 
 
 def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
-    check_writable(path)
     folder, origin = folder_of(path), study.whole_trace.origin
     if not origin.paths and not origin.is_generated:
         raise InputError(
             f"{origin.name} cannot be read again as it is, as a baseline needs; save it to a file, and use that"
         )
-    for result in study.results:
-        settings = result.scenario.settings
-        if result.outcome is None:
-            raise InputError(f"{path}: not written, as {result.metrics['error']}; mend that first")
-        for plugin in settings.plugins():
+    for point in study.points:
+        if point.error is not None:
+            raise InputError(f"{path}: not written, as {point.error}; mend that first")
+        for plugin in point.settings.plugins():
             if not plugin.by_name:
                 raise InputError(f"a baseline must be able to load {plugin} again; name it as FILE.py:CLASS")
     options = relative_to(folder, {**origin.options, "trace": list(origin.paths)})
-    trace = StoredTrace(options.pop("trace"), options, study.whole_trace.fingerprint())
+    trace = StoredTrace(
+        options.pop("trace"), options, study.whole_trace.fingerprint(), study.whole_trace.attributes_fingerprint()
+    )
     values = relative_to(
         folder, {name: values if len(values) > 1 else values[0] for name, values in study.values.items()}
     )
@@ -70,9 +72,6 @@ def read_baseline(path: str | os.PathLike[str]) -> Baseline:
     for number, row in enumerate(baseline.results, 1):
         if not all(type(row.get(key)) is int and row[key] >= 0 for key in _GATED):
             raise source.error(f"result {number} lacks one of {', '.join(_GATED)}; save it again with --save-baseline")
+        if any(isinstance(value, list | dict) for name, value in row.items() if name in SETTINGS):
+            raise source.error(f"result {number} has several values for a setting; save it again with --save-baseline")
     return baseline
-
-
-def folder_of(path: str | os.PathLike[str]) -> Path:
-    """Through any links, as `..` would lead elsewhere from a linked folder."""
-    return Path(os.path.relpath(Path(path).expanduser().parent.resolve()))

@@ -11,7 +11,7 @@ Document: TypeAlias = dict[str, Any]
 
 
 def name_of(row: Document) -> str:
-    """Its policy, and its values of the other settings that vary."""
+    """Names a row by its policy and its values of the other settings that vary."""
     return ", ".join(str(row[key]) if key == "policy" else f"{key} {row[key]}" for key in row if key in SETTINGS)
 
 
@@ -31,7 +31,7 @@ def reading_line(trace: Document) -> str:
 
 
 def conventions(document: Document) -> list[str]:
-    """What a reader must know to compare these figures with any others."""
+    """Lists what a reader must know to compare these figures with any others."""
     trace, config = document["trace"], document["config"]
 
     def said(name: str) -> str:
@@ -50,19 +50,32 @@ def conventions(document: Document) -> list[str]:
     if "sizing" in document:
         ceilings = {f"{row['ceiling_hit_rate']:.2%}": None for row in document["results"] if "error" not in row}
         lines.append(f"Curve: hit rate / share of prefill FLOPs saved. The ceiling is {' / '.join(ceilings)}.")
-    return lines + [f"Timing: {config['timing']}"] * (config["timing"] != "none")
+    if config["timing"] != "none":
+        lines.append(f"Timing: {config['timing']}")
+    return lines
 
 
 def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
-    parts = [f"{said('replicas')} replicas, {said('router')} router"] * (config["replicas"] != 1)
+    parts = [f"{said('replicas')} replicas, {said('router')} router"] if config["replicas"] != 1 else []
     parts += [
         f"{name} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
         for name, key in (("CPU", "cpu_capacity"), ("disk", "disk_capacity"))
         if config[key]
     ]
-    parts += [f"preemption by {said('preemption')}"] * (config["preemption"] != "recompute")
-    return [f"With: {'; '.join(parts)}"] * bool(parts)
+    if config["preemption"] != "recompute":
+        parts.append(f"preemption by {said('preemption')}")
+    return [f"With: {'; '.join(parts)}"] if parts else []
+
+
+def failure_lines(document: Document) -> list[str]:
+    """Says why rows have no figures. Rows that share a reason share a line."""
+    names: dict[str, list[str]] = {}
+    for row in document["results"]:
+        if "error" in row:
+            names.setdefault(row["error"], []).append(name_of(row))
+    others = {reason: f" and {len(rows) - 1} more" if len(rows) > 1 else "" for reason, rows in names.items()}
+    return [f"No result for {rows[0]}{others[reason]}: {reason}" for reason, rows in names.items()]
 
 
 def sizing_lines(document: Document) -> list[str]:

@@ -21,7 +21,7 @@ class _Row:
         return name_of(self.before)
 
     def percents(self, rate: str) -> tuple[Fraction, ...]:
-        """Exact, so that no tolerance is needed where nothing has changed."""
+        """Returns the rate before and after. Fractions are exact, so that no tolerance is needed."""
         part, whole = _RATES[rate]
         return tuple(Fraction(100 * row.get(part, 0), row.get(whole) or 1) for row in (self.before, self.after))
 
@@ -36,7 +36,7 @@ class _Row:
             for rate in _RATES
             if -self.change(rate) > self.max_drop
         ]
-        return str(self.after.get("error") or " and ".join(falls))
+        return str(self.after["error"] or "the run failed") if "error" in self.after else " and ".join(falls)
 
     @property
     def status(self) -> str:
@@ -57,7 +57,7 @@ class Check:
         return not any(row.fault for row in self._rows)
 
     def assert_passed(self) -> None:
-        """For pytest: fails with the table of what moved."""
+        """Raises an AssertionError with the table of what moved, unless the check passed. It is meant for pytest."""
         __tracebackhide__ = True
         if not self.passed:
             raise AssertionError(repr(self))

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.results import chart, findings
+from kvsim.results import chart, differences
 from kvsim.results.chart import Chart, Look
 from kvsim.results.study import Study, distinct
-from kvsim.simulation.metrics import NS_PER_MS, Result, first_counted
+from kvsim.simulation.metrics import NS_PER_MS, first_counted
+from kvsim.simulation.result import Hits, Result, TierHits
 from kvsim_base.errors import InputError, unknown
 from kvsim_base.units import GIB, format_flops
 
 _MOST_ROWS = 10
+_ALWAYS_SHOWN = {"gpu": "GPU", "cpu": "CPU"}  # other tiers appear only where they hit
 
 
 class Plots:
@@ -20,70 +22,66 @@ class Plots:
         """`curves` stands in for the study in the plots against capacity."""
         self._study = study
         self._curves = curves or study
-        self._policies = distinct(result.metrics["policy"] for result in study.results)
+        self._policies = distinct(result.settings.policy.label for result in study.results)
         self._focus = study.succeeded
         self.scope = ""
         """Which rows the other plots show, where that is not all."""
         if len(self._focus) > _MOST_ROWS and study.varied and (len(self._policies) > 1 or len(self._focus) > 24):
-            self._focus = findings.most_telling(findings.by_setup(study))
+            self._focus = differences.most_telling(differences.by_setup(study))
             self.scope = study.setup(self._focus[0])
         self._looks = self._looks_of([(r, "" if self.scope else study.setup(r)) for r in self._focus])
-        self.kinds: dict[str, Callable[[], Chart | None]] = {
-            "hit-rate": self._hit_rate,
-            "flops": self._flops,
-            "capacity": lambda: self._against_capacity("Hit rate", "prompt tokens", "hit_tokens", "prompt_tokens"),
-            "flops-capacity": lambda: self._against_capacity(
-                "FLOPs saved", "prefill FLOPs", "flops_saved", "flops_total"
-            ),
-            "ttft": self._ttft,
-            "misses": self._misses,
-            "hits-over-time": self._hits_over_time,
-            "pool": self._pool,
-            "tiers": self._tiers,
-            "replicas": self._replicas,
-        }
 
     def draw(self, kind: str | None) -> Chart:
         kind = kind or ("capacity" if len(self._study.values["capacity"]) > 2 else "hit-rate")
-        if kind not in self.kinds:
-            raise unknown("plot", kind, self.kinds)
-        if not self._focus or (figure := self.kinds[kind]()) is None:
+        if kind not in KINDS:
+            raise unknown("plot", kind, KINDS)
+        if not self._focus or (figure := KINDS[kind](self)) is None:
             raise InputError(f"this comparison has no {kind} plot; it has: {', '.join(self.all()) or 'none'}")
         return figure
 
     def all(self) -> dict[str, Chart]:
-        return {kind: figure for kind, draw in self.kinds.items() if self._focus and (figure := draw())}
+        return {kind: figure for kind, draw in KINDS.items() if self._focus and (figure := draw(self))}
 
     def _looks_of(self, rows: list[tuple[Result, str]]) -> list[Look]:
         """A policy has its colour, and each variant of the other settings its dashes."""
         variants = distinct(variant for _, variant in rows)
         looks = []
         for result, variant in rows:
-            policy = result.metrics["policy"]
+            policy = result.settings.policy.label
             label = variant if variant and len(self._policies) == 1 else ", ".join(filter(None, [policy, variant]))
             looks.append(chart.look_of(label, self._policies.index(policy), variants.index(variant)))
         return looks
 
-    def _shares(self, part: str, whole: str = "prompt_tokens") -> list[float]:
-        return [100 * result.metrics.get(part, 0) / max(result.metrics[whole], 1) for result in self._focus]
+    def _percents(self, rate: Callable[[Hits], float]) -> list[float]:
+        return [100 * rate(result.hits) for result in self._focus]
 
-    def _with(self, key: str) -> list[tuple[Look, Result]]:
-        return [(look, r) for look, r in zip(self._looks, self._focus, strict=True) if r.metrics.get(key) is not None]
+    def _shown(self) -> list[tuple[Look, Result]]:
+        return list(zip(self._looks, self._focus, strict=True))
 
     def _hit_rate(self) -> Chart:
-        shares = self._shares("hit_tokens")
+        shares = self._percents(lambda hits: hits.hit_rate)
         return chart.bars("Hit rate", "% of prompt tokens", self._looks, shares, [f"{share:.1f}%" for share in shares])
 
     def _flops(self) -> Chart:
-        texts = [format_flops(result.metrics["flops_saved"]) for result in self._focus]
-        shares = self._shares("flops_saved", "flops_total")
+        texts = [format_flops(result.hits.flops_saved) for result in self._focus]
+        shares = self._percents(lambda hits: hits.flops_saved_rate)
         return chart.bars("FLOPs saved", "% of prefill FLOPs", self._looks, shares, texts)
 
-    def _against_capacity(self, title: str, unit: str, part: str, whole: str) -> Chart | None:
+    def _hit_rate_curves(self) -> Chart | None:
+        return self._against_capacity("Hit rate", "prompt tokens", lambda hits: hits.hit_rate, with_ceiling=True)
+
+    def _flops_curves(self) -> Chart | None:
+        return self._against_capacity("FLOPs saved", "prefill FLOPs", lambda hits: hits.flops_saved_rate)
+
+    def _against_capacity(
+        self, title: str, unit: str, rate: Callable[[Hits], float], with_ceiling: bool = False
+    ) -> Chart | None:
         curves: dict[tuple[str, str], list[Result]] = {}
         for result in sorted(self._curves.succeeded, key=lambda result: result.scenario.capacity_bytes):
             if result.scenario.capacity_bytes < 1 << 52:  # an unlimited one has no place on the axis
-                curves.setdefault((result.metrics["policy"], self._curves.setup(result, "capacity")), []).append(result)
+                curves.setdefault((result.settings.policy.label, self._curves.setup(result, "capacity")), []).append(
+                    result
+                )
         if max(map(len, curves.values()), default=0) < 2:
             return None
         looks = self._looks_of([(results[0], variant) for (_, variant), results in curves.items()])
@@ -91,20 +89,22 @@ class Plots:
             (
                 look,
                 [r.scenario.capacity_bytes / GIB for r in rows],
-                [100 * r.metrics[part] / max(r.metrics[whole], 1) for r in rows],
+                [100 * rate(r.hits) for r in rows],
             )
             for look, rows in zip(looks, curves.values(), strict=True)
         ]
-        if part == "hit_tokens":
-            ceiling = 100 * max(result.metrics["ceiling_hit_rate"] for result in self._curves.succeeded)
+        if with_ceiling:
+            ceiling = 100 * max(result.hits.ceiling_hit_rate for result in self._curves.succeeded)
             series.append((Look("ceiling"), [series[0][1][0], series[0][1][-1]], [ceiling] * 2))
         title = f"{title} by capacity, {' and '.join(self._curves.values['mode'])} mode"
         return chart.lines(title, "KV memory of a replica, GiB", f"% of {unit}", series, "{:,.10g}".format)
 
     def _ttft(self) -> Chart | None:
         series, shares = [], np.linspace(0, 100, 201)
-        for look, result in self._with("ttft_mean_ms"):
-            counted = slice(first_counted(len(result.requests["hit_tokens"]), result.scenario.settings.warmup), None)
+        for look, result in self._shown():
+            if not (serving := result.measured.serving) or serving.latency.ttft.mean_ms is None:
+                continue
+            counted = slice(first_counted(len(result.requests["hit_tokens"]), result.settings.warmup), None)
             first, arrival = (result.requests[f"{name}_ns"][counted] for name in ("first_token", "arrival"))
             series.append((look, np.percentile((first - arrival)[first >= 0] / NS_PER_MS, shares), shares))
         if not series:
@@ -116,18 +116,18 @@ class Plots:
         seen_tokens = np.minimum(trace.sharing()[0], trace.prompt_tokens)
         parts = []
         for result in self._focus:
-            metrics, count = result.metrics, len(result.requests["hit_tokens"])
-            seen = seen_tokens[count - metrics["requests"] : count].sum() / max(metrics["prompt_tokens"], 1)
-            edges = np.maximum.accumulate([0, metrics["hit_rate"], metrics["ceiling_hit_rate"], seen, 1])
+            hits, count = result.hits, len(result.requests["hit_tokens"])
+            seen = seen_tokens[count - hits.requests : count].sum() / max(hits.prompt_tokens, 1)
+            edges = np.maximum.accumulate([0, hits.hit_rate, hits.ceiling_hit_rate, seen, 1])
             parts.append(100 * np.diff(edges))
         named = dict(zip(("hit", "evicted", "partial block", "never seen"), np.transpose(parts), strict=True))
         return chart.stacked_bars("Why tokens missed", "% of prompt tokens", self._looks, named)
 
     def _hits_over_time(self) -> Chart | None:
         trace, series = self._study.trace, []
-        for look, result in self._with("hit_rate"):
-            windows, count = findings.time_windows(trace, result), len(result.requests["hit_tokens"])
-            arrival_ns = result.requests.get("arrival_ns", trace.arrival_ns / result.scenario.settings.speedup)
+        for look, result in self._shown():
+            windows, count = differences.time_windows(trace, result), len(result.requests["hit_tokens"])
+            arrival_ns = result.requests.get("arrival_ns", trace.arrival_ns / result.settings.speedup)
             columns = np.ones(count), arrival_ns / 1e9, result.requests["hit_tokens"], trace.prompt_tokens
             requests, time_s, hits, tokens = (np.bincount(windows, x[count - len(windows) : count]) for x in columns)
             series.append(
@@ -137,8 +137,9 @@ class Plots:
 
     def _pool(self) -> Chart | None:
         series = []
-        for look, result in self._with("mean_blocks"):
-            assert result.outcome is not None
+        for look, result in self._shown():
+            if not (result.outcome and result.measured.serving):
+                continue
             time_ns, used = (result.outcome.timeline[key] for key in ("time_ns", "used_blocks"))
             spans = np.arange(len(used)) // -(-len(used) // 64)
             time_s, blocks = (np.bincount(spans, x) / np.bincount(spans) for x in (time_ns / 1e9, used))
@@ -146,17 +147,35 @@ class Plots:
         return chart.lines("Pool use over time", "s", "% held by running requests", series) if series else None
 
     def _tiers(self) -> Chart | None:
-        if not self._with("gpu_hit_tokens"):
+        if not any(result.measured.tiers for result in self._focus):
             return None
-        hit, cpu, disk = (np.array(self._shares(f"{tier}hit_tokens")) for tier in ("", "cpu_", "disk_"))
-        parts: dict[str, Any] = {"GPU": hit - cpu - disk, "CPU": cpu} | ({"disk": disk} if disk.any() else {})
+        parts: dict[str, Any] = {}
+        for row, result in enumerate(self._focus):
+            for tier in result.measured.tiers or [TierHits("gpu", result.hits.hit_tokens)]:
+                if tier.hit_tokens or tier.name in _ALWAYS_SHOWN:
+                    shares = parts.setdefault(_ALWAYS_SHOWN.get(tier.name, tier.name), np.zeros(len(self._focus)))
+                    shares[row] = 100 * result.hits.share(tier.hit_tokens)
         return chart.stacked_bars("Hits by tier", "% of prompt tokens", self._looks, parts)
 
     def _replicas(self) -> Chart | None:
-        loads = [(look, np.array(r.metrics["replica_prefill_tokens"])) for look, r in self._with("replica_imbalance")]
+        loads = [(look, np.array(fleet.prefill_tokens)) for look, r in self._shown() if (fleet := r.measured.fleet)]
         if not loads:
             return None
         series = [(look, np.arange(len(tokens)), 100 * tokens / max(tokens.mean(), 1)) for look, tokens in loads]
         figure = chart.lines("Load of each replica", "replica", "prefill tokens, % of the mean", series)
         figure.axes[0].locator_params(axis="x", integer=True)
         return figure
+
+
+KINDS: dict[str, Callable[[Plots], Chart | None]] = {
+    "hit-rate": Plots._hit_rate,
+    "flops": Plots._flops,
+    "capacity": Plots._hit_rate_curves,
+    "flops-capacity": Plots._flops_curves,
+    "ttft": Plots._ttft,
+    "misses": Plots._misses,
+    "hits-over-time": Plots._hits_over_time,
+    "pool": Plots._pool,
+    "tiers": Plots._tiers,
+    "replicas": Plots._replicas,
+}

@@ -10,21 +10,17 @@ from typing import Any
 
 import jinja2
 
-from kvsim.analysis.sizing import capacity_range
 from kvsim.config.settings import SETTINGS
 from kvsim.config.version import VERSION, build_kind
-from kvsim.results import chart, findings, tables, trace_summary
+from kvsim.results import chart, differences, tables, trace_summary
 from kvsim.results.break_even import verdict
-from kvsim.results.captions import Document, conventions, sizing_lines
+from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
+from kvsim.results.differences import Conclusions, Difference
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
 from kvsim.results.study import Study, distinct
-from kvsim.simulation.scenario import Scenario
-from kvsim.sweep import Sweep, resumable
-from kvsim_base.files import check_writable, write_text
 from kvsim_base.notes import Level
 
-_CURVE_POINTS = 7
 _EXPLAINED = {
     "misses": "Evicted: an unlimited cache would have hit. In a fleet that includes blocks on another replica. Partial "
     "block: seen before, but only whole blocks hit, and a prompt's last token is always computed.",
@@ -32,24 +28,21 @@ _EXPLAINED = {
 }
 
 
-@resumable()
-def write_report(study: Study, path: str | os.PathLike[str]) -> None:
-    check_writable(path)
-    sweep = Sweep(study.whole_trace, study.running)
-    found, document, first = findings.Findings(study, sweep), study.document(), study.results[0].scenario
-    plots = Plots(study, _curves(study, found, sweep))
+def render_report(study: Study, conclusions: Conclusions) -> str:
+    document, first = study.document(), study.results[0].scenario
+    plots = Plots(study, conclusions.curves)
     summary = trace_summary.summarise(study.trace, first.settings.block_size, first.settings.model)
-    gpus = distinct(result.scenario.settings.gpu for result in study.results)
+    gpus = distinct(result.settings.gpu for result in study.results)
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    page = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         title=study.trace.origin.name,
-        answer=found.answer() + sizing_lines(document),
+        answer=conclusions.answer + sizing_lines(document),
         warnings=[str(note) for note in study.notes() if note.level is not Level.NOTE],
-        table=_table(study, found, document["results"]),
-        conventions=conventions(document),
-        windows=findings.WINDOWS,
-        matters_points=findings.MATTERS_POINTS,
+        table=_table(document["results"], conclusions.against_lru),
+        conventions=failure_lines(document) + conventions(document),
+        windows=differences.WINDOWS,
+        matters_points=differences.MATTERS_POINTS,
         scope=plots.scope,
         plots=[
             (figure.get_suptitle(), base64.b64encode(chart.rendered(figure, "svg")).decode(), _EXPLAINED.get(kind))
@@ -65,40 +58,26 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
         fingerprint=study.whole_trace.fingerprint(),
         versions=_versions(),
     )
-    write_text(path, page)
 
 
-def _curves(study: Study, found: findings.Findings, sweep: Sweep) -> Study:
-    """The study itself if it has enough capacities; else its policies in one cache, over the trace's whole range."""
-    if len(study.values["capacity"]) > 3 or not found.groups:
-        return study
-    group = [result for result in findings.most_telling(found.groups) if result in study.results]
-    plain = [result.scenario.settings.basic() for result in group]
-    capacities = capacity_range(sweep, plain, _CURVE_POINTS)
-    scenarios = [Scenario(settings.changed(capacity=capacity)) for capacity in capacities for settings in plain]
-    return Study(sweep, sweep.run(scenarios, "Drawing capacity curves"))
-
-
-def _table(study: Study, found: findings.Findings, rows: list[Document]) -> dict[str, Any]:
-    """Each cell is its text and the value that it sorts by."""
+def _table(rows: list[Document], gaps: list[Difference | None]) -> dict[str, Any]:
+    """Lays out the results. Each cell holds its text and the value that it sorts by."""
     columns = tables.columns_of(rows)
     titles = [column.title for column in columns]
     body = [[(column.cell(row), column.value(row)) for column in columns] for row in rows]
-    if any(gaps := list(map(found.against_lru, study.results))):
+    if any(gaps):
         place = titles.index("hit rate") + 1
         titles.insert(place, "points against LRU")
-        for cells, result, gap in zip(body, study.results, gaps, strict=True):
-            cells.insert(place, (str(gap), gap.points) if gap else ("-", 0 if result.outcome else None))
+        for cells, row, gap in zip(body, rows, gaps, strict=True):
+            cells.insert(place, (str(gap), gap.points) if gap else ("-", None if "error" in row else 0))
     return {"titles": titles, "rows": body}
 
 
 def _break_even(study: Study) -> list[str]:
-    sources = {"cpu_break_even_tokens": "host memory", "disk_break_even_tokens": "disk"}
     return distinct(
-        f"{result.scenario.settings.model} on {result.scenario.settings.gpu}: {verdict(source, result.metrics[key])}"
-        for result in study.results
-        for key, source in sources.items()
-        if key in result.metrics
+        f"{result.settings.model} on {result.settings.gpu}: {verdict('host memory' if tier == 'cpu' else tier, tokens)}"
+        for result in study.succeeded
+        for tier, tokens in result.measured.break_even_tokens.items()
     )
 
 
@@ -113,7 +92,8 @@ def _command(study: Study) -> str:
     settings |= {"mode": study.values["mode"]} if study.sizing else {}  # a curve's default is another
     words = ["kvsim", "curve" if study.sizing else "compare", *paths, *_flags(reading | settings | target)]
     generate = ["kvsim", "generate", *_flags({key: [value] for key, value in made_up.items()}), "--out", *paths]
-    return "\n".join([shlex.join(generate)] * generated + [shlex.join([*words, "--report", "report.html"])])
+    command = shlex.join([*words, "--report", "report.html"])
+    return f"{shlex.join(generate)}\n{command}" if generated else command
 
 
 def _flags(options: dict[str, list[Any]]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvsim.config.settings import SETTINGS
-from kvsim.results.captions import Document, conventions, sizing_lines
+from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.grids import aligned, csv_text, markdown_table
 from kvsim_base.units import format_bytes, format_flops, format_ms
@@ -29,6 +29,9 @@ class TableColumn:
     over: str = ""
     """The key of the whole that it is shown as a share of."""
 
+    otherwise: str = ""
+    """The key whose text stands in where this one has no value."""
+
     def has_news(self, row: Document) -> bool:
         return bool(row.get(self.key)) if self.optional else (self.beside or self.key) in row
 
@@ -37,7 +40,9 @@ class TableColumn:
         return value / max(row[self.over], 1) if self.over and value is not None else value
 
     def cell(self, row: Document) -> str:
-        return self.absent if row.get(self.key) is None else self.show(self.value(row))
+        if row.get(self.key) is None:
+            return str(row.get(self.otherwise) or self.absent)
+        return self.show(self.value(row))
 
 
 def format_capacity(size_bytes: int) -> str:
@@ -74,7 +79,7 @@ def columns_of(rows: list[Document]) -> list[TableColumn]:
     varied = [name for name in SETTINGS if name in rows[0] and name not in ("policy", "capacity")]
     return [
         TableColumn("policy", "policy"),
-        TableColumn("capacity_bytes", "capacity", format_capacity),
+        TableColumn("capacity_bytes", "capacity", format_capacity, otherwise="capacity"),
         *(TableColumn(name, name.replace("_", " "), absent="none") for name in varied),
         *(column for column in _COLUMNS if any(map(column.has_news, rows))),
     ]
@@ -86,9 +91,10 @@ def cells_of(rows: list[Document]) -> list[list[str]]:
 
 
 def table_of(document: Document) -> list[list[str]]:
-    """A curve over capacity alone gets a column for each policy."""
+    """Lays out the results as cells. A curve over capacity alone gets a column for each policy."""
     rows = document["results"]
-    if "sizing" not in document or (SETTINGS.keys() & rows[0]) - {"policy", "capacity"}:
+    by_capacity_alone = SETTINGS.keys() & rows[0] <= {"policy", "capacity"}
+    if "sizing" not in document or not by_capacity_alone or any(row["capacity_bytes"] is None for row in rows):
         return cells_of(rows)
     by_capacity: dict[int, dict[str, str]] = {}
     for row in rows:
@@ -100,7 +106,8 @@ def table_of(document: Document) -> list[list[str]]:
 
 
 def as_text(document: Document) -> str:
-    before, after = ("\n".join(map(terminal_text, lines(document))) for lines in (conventions, sizing_lines))
+    around = conventions(document), sizing_lines(document) + failure_lines(document)
+    before, after = ("\n".join(map(terminal_text, lines)) for lines in around)
     return "\n\n".join([before, aligned(table_of(document)), after]).rstrip()
 
 
@@ -110,7 +117,7 @@ def as_markdown(document: Document) -> str:
 
 
 def as_html(document: Document) -> str:
-    """For a notebook's cell."""
+    """Renders the table for a notebook's cell."""
     header, *rows = table_of(document)
     tagged = [("th", header), *(("td", row) for row in rows)]
     table = "".join(f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in row)}</tr>" for tag, row in tagged)
@@ -119,7 +126,7 @@ def as_html(document: Document) -> str:
 
 
 def _remarks(document: Document) -> list[str]:
-    return [*sizing_lines(document), *conventions(document), *document["notes"]]
+    return [*sizing_lines(document), *failure_lines(document), *conventions(document), *document["notes"]]
 
 
 def as_csv(document: Document) -> str:
@@ -133,4 +140,4 @@ def as_json(document: Document) -> str:
     return json.dumps(document, indent=2, allow_nan=False)
 
 
-FORMATS = {"table": as_text, "json": as_json, "csv": as_csv, "markdown": as_markdown}
+RENDERERS = {"table": as_text, "json": as_json, "csv": as_csv, "markdown": as_markdown}

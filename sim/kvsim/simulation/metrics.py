@@ -1,44 +1,22 @@
-"""The figures of one simulation. docs/metrics.md has the formula of each."""
+"""Computes the figures of one simulation from its outcome. docs/metrics.md has the formula of each."""
 
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kvsim.deployment.replay_input import ReplayInput
+from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome, ceiling_tokens
-from kvsim_base.notes import Level, Note, warning
+from kvsim_base.notes import Note, warning
 from kvsim_traces.trace import NS_PER_S, Column
 
-Metrics: TypeAlias = dict[str, Any]
 NS_PER_MS = 1e6
-
-
-@dataclass(eq=False)
-class Result:
-    """One row of a comparison. A policy that failed leaves an `error` among the metrics, and no outcome."""
-
-    scenario: Scenario
-    metrics: Metrics
-    outcome: Outcome | None = None
-    notes: list[Note] = field(default_factory=list)
-
-    @property
-    def requests(self) -> dict[str, Column]:
-        return self.outcome.requests if self.outcome else {}
-
-
-def identity(scenario: Scenario) -> Metrics:
-    return {
-        "policy": scenario.settings.policy.label,
-        "capacity_blocks": scenario.capacity_blocks,
-        "capacity_bytes": scenario.capacity_bytes,
-    }
-
-
-def failure(scenario: Scenario, message: str) -> Result:
-    return Result(scenario, identity(scenario) | {"error": message}, notes=[Note(message, Level.ERROR)])
+_LOWER_TIERS = "cpu", "disk"
+_UNSERVABLE = warning(
+    "unservable requests, too long ever to fit the pool, count as misses and have no latency; "
+    "raise --capacity to serve them."
+)
 
 
 def first_counted(requests: int, warmup: float) -> int:
@@ -49,90 +27,85 @@ def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Resu
     settings, trace = scenario.settings, workload.trace
     counted = slice(first_counted(len(trace), settings.warmup), None)
     requests = {name: column[counted] for name, column in outcome.requests.items()}
-    prompts, hits = trace.prompt_tokens[counted], requests["hit_tokens"]
-    prompt_tokens = int(prompts.sum())
-    metrics = identity(scenario) | {
-        "requests": len(prompts),
-        "unservable": int(requests["unservable"].sum()),
-        "prompt_tokens": prompt_tokens,
-        "hit_tokens": int(hits.sum()),
-        "hit_rate": int(hits.sum()) / max(prompt_tokens, 1),
-        "ceiling_hit_rate": int(ceiling_tokens(workload, scenario)[counted].sum()) / max(prompt_tokens, 1),
-        "flops_saved": settings.model.total_flops(hits),
-        "flops_total": settings.model.total_flops(prompts),
-    }
-    metrics |= outcome.totals | ({"state_slots": scenario.state_slots} if scenario.state_slots else {})
-    if settings.token_eviction:
-        metrics["hit_tokens_lost"] = int((requests["uncapped_hit_tokens"] - hits).sum())
-    if scenario.offloads:
-        metrics |= _tier_metrics(requests, scenario)
-    if settings.replicas > 1:
-        metrics |= _fleet_metrics(requests["replica"], prompts - hits, settings.replicas)
-    notes = []
-    if metrics["unservable"]:
-        notes.append(
-            warning(
-                "unservable requests, too long ever to fit the pool, count as misses and have no latency; "
-                "raise --capacity to serve them."
-            )
-        )
+    prompts, found = trace.prompt_tokens[counted], requests["hit_tokens"]
+    hits = Hits(
+        requests=len(prompts),
+        unservable=int(requests["unservable"].sum()),
+        prompt_tokens=int(prompts.sum()),
+        hit_tokens=int(found.sum()),
+        ceiling_tokens=int(ceiling_tokens(workload, scenario)[counted].sum()),
+        flops_saved=settings.model.total_flops(found),
+        flops_total=settings.model.total_flops(prompts),
+    )
+    notes = [_UNSERVABLE] if hits.unservable else []
+    tiers, serving = _tiers(requests), None
     if settings.mode == "serving":
-        metrics |= _serving_metrics(requests, trace.output_tokens[counted])
-        metrics["mean_blocks"] = float(outcome.timeline["used_blocks"].mean())
-        metrics["mean_running"] = float(outcome.timeline["running"].mean())
         advice = _overload(outcome.requests, settings.speedup)
-        metrics["overloaded"] = bool(advice)
+        serving = _serving(requests, trace.output_tokens[counted], outcome.timeline, overloaded=bool(advice))
         notes += advice
+    metrics = Metrics(
+        hits=hits,
+        totals=dict(outcome.totals),
+        state_slots=scenario.state_slots or None,
+        hit_tokens_lost=int((requests["uncapped_hit_tokens"] - found).sum()) if settings.token_eviction else None,
+        tiers=tiers,
+        swaps=int(requests["swaps"].sum()) if tiers and serving else None,
+        break_even_tokens=_break_even_tokens(scenario) if tiers and serving else {},
+        fleet=_fleet(requests["replica"], prompts - found, settings.replicas) if settings.replicas > 1 else None,
+        serving=serving,
+    )
     return Result(scenario, metrics, outcome, notes)
 
 
-def _tier_metrics(requests: dict[str, Column], scenario: Scenario) -> Metrics:
-    below = {name: int(requests[name].sum()) for name in ("cpu_hit_tokens", "disk_hit_tokens")}
-    metrics: Metrics = {"gpu_hit_tokens": int(requests["hit_tokens"].sum()) - sum(below.values()), **below}
-    if scenario.settings.mode == "serving":
-        metrics["swaps"] = int(requests["swaps"].sum())
-        metrics["cpu_break_even_tokens"] = scenario.race(from_disk=False).break_even_tokens()
-        if scenario.disk_blocks:
-            metrics["disk_break_even_tokens"] = scenario.race(from_disk=True).break_even_tokens()
-    return metrics
+def _tiers(requests: dict[str, Column]) -> list[TierHits]:
+    """Splits the hits by the tier that held them. The list is empty if nothing lies below the GPU."""
+    columns = {name: requests.get(f"{name}_hit_tokens") for name in _LOWER_TIERS}
+    below = [TierHits(name, int(column.sum())) for name, column in columns.items() if column is not None]
+    gpu = TierHits("gpu", int(requests["hit_tokens"].sum()) - sum(tier.hit_tokens for tier in below))
+    return [gpu, *below] if below else []
 
 
-def _fleet_metrics(replica: Column, computed_tokens: Column, replicas: int) -> Metrics:
-    tokens = np.bincount(replica, computed_tokens, replicas).astype(np.int64)
-    return {
-        "replica_requests": np.bincount(replica, minlength=replicas).tolist(),
-        "replica_prefill_tokens": tokens.tolist(),
-        "replica_imbalance": int(tokens.max()) * replicas / max(int(tokens.sum()), 1),
-    }
+def _break_even_tokens(scenario: Scenario) -> dict[str, int | None]:
+    tokens = {"cpu": scenario.race(from_disk=False).break_even_tokens()}
+    if scenario.disk_blocks:
+        tokens["disk"] = scenario.race(from_disk=True).break_even_tokens()
+    return tokens
 
 
-def _serving_metrics(requests: dict[str, Column], output_tokens: Column) -> Metrics:
+def _fleet(replica: Column, computed_tokens: Column, replicas: int) -> Fleet:
+    prefill_tokens = np.bincount(replica, computed_tokens, replicas).astype(np.int64)
+    return Fleet(np.bincount(replica, minlength=replicas).tolist(), prefill_tokens.tolist())
+
+
+def _serving(requests: dict[str, Column], output_tokens: Column, timeline: dict[str, Any], overloaded: bool) -> Serving:
     served = requests["unservable"] == 0
     arrival, admit, first, finish = (
         requests[f"{name}_ns"][served] for name in ("arrival", "admit", "first_token", "finish")
     )
     tokens = np.maximum(output_tokens[served], 1)
     span_s = int(finish.max() - arrival.min()) / NS_PER_S if served.any() else None
-    return {
-        **{name: int(requests[name].sum()) for name in ("preemptions", "resumed_hit_tokens", "recomputed_tokens")},
-        **_spread_ms("ttft", first - arrival),
-        **_spread_ms("queue", admit - arrival),
-        **_spread_ms("tpot", (finish - first)[tokens > 1] / (tokens[tokens > 1] - 1)),
-        "requests_per_s": span_s and len(tokens) / span_s,
-        "output_tokens_per_s": span_s and int(tokens.sum()) / span_s,
-    }
+    per_token_ns = (finish - first)[tokens > 1] / (tokens[tokens > 1] - 1)
+    return Serving(
+        preemptions=int(requests["preemptions"].sum()),
+        resumed_hit_tokens=int(requests["resumed_hit_tokens"].sum()),
+        recomputed_tokens=int(requests["recomputed_tokens"].sum()),
+        latency=Latency(ttft=_spread(first - arrival), queue=_spread(admit - arrival), tpot=_spread(per_token_ns)),
+        requests_per_s=span_s and len(tokens) / span_s,
+        output_tokens_per_s=span_s and int(tokens.sum()) / span_s,
+        mean_blocks=float(timeline["used_blocks"].mean()),
+        mean_running=float(timeline["running"].mean()),
+        overloaded=overloaded,
+    )
 
 
-def _spread_ms(name: str, times_ns: Any) -> Metrics:
-    keys = f"{name}_mean_ms", f"{name}_p50_ms", f"{name}_p99_ms"
+def _spread(times_ns: Any) -> Spread:
     if not len(times_ns):
-        return dict.fromkeys(keys)
-    values_ns = times_ns.mean(), *np.percentile(times_ns, [50, 99])
-    return {key: float(value) / NS_PER_MS for key, value in zip(keys, values_ns, strict=True)}
+        return Spread()
+    return Spread(*(float(ns) / NS_PER_MS for ns in (times_ns.mean(), *np.percentile(times_ns, [50, 99]))))
 
 
 def _overload(requests: dict[str, Column], speedup: float) -> list[Note]:
-    """Advice if the queue grows without bound: waits rise through the trace, and a backlog outlasts it."""
+    """Gives advice if the queue grows without bound: waits rise through the trace, and a backlog outlasts it."""
     served = requests["unservable"] == 0
     order = np.argsort(requests["arrival_ns"][served], kind="stable")  # a closed loop may reorder them
     arrival, admit = requests["arrival_ns"][served][order], requests["admit_ns"][served][order]

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kvsim.simulation.metrics import Result
+from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep.runner import Runner
 from kvsim.sweep.tasks import Finishing, killed, pack, perform, submit_all

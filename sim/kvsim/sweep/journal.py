@@ -2,15 +2,17 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from kvsim.simulation.metrics import Result
+from kvsim.simulation.result import Metrics, Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome
 from kvsim.sweep.fingerprints import Fingerprints
@@ -97,7 +99,7 @@ def resumable() -> Iterator[Journal]:
 def _write(path: Path, result: Result, outcome: Outcome) -> None:
     arrays: dict[str, Any] = {f"requests.{key}": column for key, column in outcome.requests.items()}
     arrays |= {f"timeline.{key}": column for key, column in outcome.timeline.items()}
-    figures = [result.metrics, outcome.totals, [str(note) for note in result.notes]]
+    figures = [dataclasses.asdict(result.measured), outcome.totals, [str(note) for note in result.notes]]
     with replacing(path) as file:
         np.savez(file, figures=json.dumps(figures), **arrays)
 
@@ -109,4 +111,5 @@ def _read(path: Path, scenario: Scenario) -> Result:
             {key.removeprefix(part): stored[key] for key in stored if key.startswith(part)}
             for part in ("requests.", "timeline.")
         )
+    metrics = msgspec.convert(metrics, Metrics)
     return Result(scenario, metrics, Outcome(requests, totals, timeline), [Note.parse(note) for note in notes])

@@ -6,7 +6,8 @@ from kvsim.config.plugins import describe_failure
 from kvsim.config.settings import Settings
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.fleet.dispatch import RouterError
-from kvsim.simulation.metrics import Result, failure, measure
+from kvsim.simulation.metrics import measure
+from kvsim.simulation.result import Result, failure
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Progress, simulate
 from kvsim_base.errors import InputError
@@ -37,6 +38,13 @@ class Runner:
         return workload
 
     def run(self, scenario: Scenario, progress: Progress = lambda _: None) -> Result:
+        """Simulates one scenario. If it does not suit the trace, the result says so, and a sweep goes on."""
+        try:
+            return self._run(scenario, progress)
+        except InputError as error:
+            return failure(scenario, str(error), refused=True)
+
+    def _run(self, scenario: Scenario, progress: Progress) -> Result:
         workload = self.workload(scenario.settings)
         try:
             outcome = simulate(workload, scenario, progress)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from kvsim.config.settings import SETTINGS
-from kvsim.simulation.metrics import Result, measure
+from kvsim.simulation.metrics import measure
+from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome
 from kvsim.sweep.runner import Runner
+from kvsim_base.errors import InputError
 from kvsim_policies.belady import Belady
 from kvsim_policies.lru import Lru
 
@@ -14,12 +16,15 @@ _RUNS_FOR_ONE_PASS = 3
 
 
 def without_replay(runner: Runner, scenarios: list[Scenario]) -> dict[int, Result]:
-    """By index: LRU at most capacities, and Belady where it need never evict a block that will be reused."""
+    """Returns results by index: for LRU at most capacities, and for Belady where all that is reused fits."""
     plain = {index: scenario for index, scenario in enumerate(scenarios) if _is_plain(scenario)}
     results = {}
     for index, scenario in plain.items() if len(plain) >= _RUNS_FOR_ONE_PASS else ():
-        workload, capacity = runner.workload(scenario.settings), scenario.capacity_blocks
-        stack = workload.lru_stack
+        try:
+            workload = runner.workload(scenario.settings)
+        except InputError:  # the replay will make a row of it
+            continue
+        stack, capacity = workload.lru_stack, scenario.capacity_blocks
         is_lru = type(scenario.settings.policy.prototype) is Lru
         if stack.is_exact(capacity) and (is_lru or capacity >= stack.ample_offline_blocks):
             hits = stack.hit_tokens(capacity if is_lru else stack.ample_blocks)

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from kvsim.simulation.metrics import Result
+from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import clusters, workers
 from kvsim.sweep.journal import resumable

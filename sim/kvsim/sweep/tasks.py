@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
-from kvsim.simulation.metrics import Result, failure
+from kvsim.simulation.result import Result, failure
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep.runner import Runner
 from kvsim_base.errors import InputError

@@ -12,7 +12,10 @@ import numpy as np
 from kvsim.results import tables
 from kvsim.results.baseline import save_baseline
 from kvsim.results.study import Study
-from kvsim.simulation.metrics import NS_PER_MS, Metrics, Result
+from kvsim.simulation.metrics import NS_PER_MS
+from kvsim.simulation.result import Result
+from kvsim.sweep import Sweep, SweepOptions, resumable
+from kvsim_base.files import check_writable, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +27,10 @@ Path = str | os.PathLike[str]
 class Comparison:
     """What `compare` and `curve` return: a row for each combination of settings."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, sweep: Sweep | None = None, inputs: Iterable[str] = ()) -> None:
         self._study = study
+        self._running = sweep.running if sweep else SweepOptions()
+        self._inputs = list(inputs)
 
     @functools.cached_property
     def summary(self) -> pd.DataFrame:
@@ -59,26 +64,33 @@ class Comparison:
         return [str(note) for note in self._study.notes()]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--format json` prints."""
+        """Returns what `--format json` prints."""
         return self._study.document()
 
     def plot(self, kind: str | None = None, path: Path | None = None) -> Figure:
-        """One of the report's plots, by default that of hit rates. With a path it is saved, as PNG, SVG or PDF."""
+        """Draws one of the report's plots, by default that of hit rates. A path saves it, as PNG, SVG or PDF."""
         from kvsim.results import chart, plots
 
+        if path is not None:
+            check_writable(path, self._inputs)
         figure = plots.Plots(self._study).draw(kind)
         if path is not None:
             chart.save(figure, path)
         return figure
 
+    @resumable()
     def report(self, path: Path) -> None:
         """Writes one self-contained HTML file. It runs what it lacks for its answer: LRU, the bound and curves."""
-        from kvsim.results.report import write_report
+        from kvsim.analysis.report import conclude
+        from kvsim.results.report import render_report
 
-        write_report(self._study, path)
+        check_writable(path, self._inputs)
+        conclusions = conclude(self._study, Sweep(self._study.whole_trace, self._running))
+        write_text(path, render_report(self._study, conclusions))
 
     def save_baseline(self, path: Path) -> None:
         """Stores the settings and the results for `check`."""
+        check_writable(path, self._inputs)
         save_baseline(self._study, path)
 
     def __repr__(self) -> str:
@@ -87,8 +99,9 @@ class Comparison:
     def _repr_html_(self) -> str:
         return tables.as_html(self.to_dict())
 
-    def _identity(self, result: Result) -> Metrics:
-        return {key: result.metrics[key] for key in ("policy", "capacity_blocks")} | self._study.labels(result)
+    def _identity(self, result: Result) -> dict[str, Any]:
+        identity = {"policy": result.settings.policy.label, "capacity_blocks": result.scenario.capacity_blocks}
+        return identity | self._study.labels(result)
 
     def _request_columns(self, result: Result) -> dict[str, Any]:
         count = len(result.requests["hit_tokens"])

@@ -1,0 +1,130 @@
+"""What a comparison says, in plain words."""
+
+from kvsim.analysis.points import resolve, run_points
+from kvsim.analysis.sizing import Search, search
+from kvsim.results.differences import (
+    MATTERS_POINTS,
+    Difference,
+    best_online,
+    by_setup,
+    difference,
+    is_offline,
+    lru_among,
+    most_telling,
+)
+from kvsim.results.study import Study
+from kvsim.results.tables import format_capacity
+from kvsim.simulation.result import Result
+from kvsim.sweep import Sweep
+from kvsim_base.units import format_flops, format_ms
+
+_TOO_SMALL = "The differences between the online policies and LRU are too small to matter."
+
+
+def _steady_ttft_ms(result: Result) -> float | None:
+    """Returns the mean time to first token, unless there is none or an overload makes it meaningless."""
+    serving = result.measured.serving
+    return serving.latency.ttft.mean_ms if serving and not serving.overloaded else None
+
+
+class Findings:
+    """Words the answer of a study, and runs the simulations that the answer needs and the study lacks."""
+
+    def __init__(self, study: Study, sweep: Sweep) -> None:
+        self._study = study
+        self._sweep = sweep
+        self.groups = by_setup(study)
+        lacking = [group for group in self.groups if lru_among(group) is None]
+        for group, lru in zip(lacking, self._run_as("lru", [group[0] for group in lacking]), strict=True):
+            if lru is not None:
+                group.append(lru)
+
+    def against_lru(self, result: Result) -> Difference | None:
+        group = next((group for group in self.groups if result in group), [])
+        lru = lru_among(group)
+        return None if lru is None or lru is result else difference(self._study.trace, result, lru)
+
+    def answer(self) -> list[str]:
+        """Returns the answer as sentences, of which the first is the headline."""
+        if not self.groups:
+            return ["Every run failed.", "The notes below say why."]
+        group = most_telling(self.groups)
+        best = best_online(group)
+        if best.hits.ceiling_hit_rate == best.hits.hit_rate == 0:
+            return ["No policy can help: the trace shows no shared prefix.", *self._between_setups()]
+        if len(self._study.values["policy"]) == 1 and (between := self._between_setups()):
+            return [*between, f"An unlimited cache would hit {best.hits.ceiling_hit_rate:.1%}."]
+        return self._on_policies(best, group) + self._headroom(best, group) + self._between_setups()
+
+    def _on_policies(self, best: Result, group: list[Result]) -> list[str]:
+        lru, gain, name = lru_among(group), self.against_lru(best), best.settings.policy.label
+        if lru is None:
+            return [f"{name} hits the most, {best.hits.hit_rate:.1%}."]
+        place = f"At {self._study.setup(best) or format_capacity(best.scenario.capacity_bytes)}"
+        if len(self.groups) > 1:
+            place += f", where policy matters most of {len(self.groups)} setups"
+        lru_rate = f"{lru.hits.hit_rate:.1%}"
+        if gain is None:
+            online = [result for result in group if not is_offline(result)]
+            gaps = [gap for gap in map(self.against_lru, online) if gap]
+            verdict = "No policy tried beats LRU." if not gaps or any(gap.matters for gap in gaps) else _TOO_SMALL
+            return [verdict, f"{place}, LRU hits {lru_rate} of prompt tokens, the most of the online policies."]
+        measured = (
+            f"{place}, {name} hits {best.hits.hit_rate:.1%} of prompt tokens and LRU {lru_rate}: "
+            f"{gain.points:.1f} points more (95% interval {gain.low:.1f} to {gain.high:.1f})."
+        )
+        if not gain.matters:
+            return [_TOO_SMALL, measured]
+        more_flops = best.hits.flops_saved - lru.hits.flops_saved
+        effect = f"It saves {format_flops(abs(more_flops))} {'more' if more_flops >= 0 else 'less'} prefill"
+        best_ms, lru_ms = _steady_ttft_ms(best), _steady_ttft_ms(lru)
+        if best_ms and lru_ms:
+            effect += f", and its mean time to first token is {format_ms(best_ms)} against {format_ms(lru_ms)}"
+        headline = f"{name} is the best online policy, {gain.points:.1f} points above LRU."
+        return [headline, measured, effect + ".", self._memory_to_match(lru, best)]
+
+    def _memory_to_match(self, lru: Result, best: Result) -> str:
+        match = Search(lru.settings, best.hits.hit_tokens, lru.scenario.capacity_blocks)
+        search(self._sweep, [match])
+        if match.enough is None:
+            return "No amount of memory lets LRU match it."
+        needed_bytes = match.enough.scenario.capacity_bytes
+        ratio = needed_bytes / best.scenario.capacity_bytes
+        return f"To match it, LRU would need {format_capacity(needed_bytes)}, {ratio:.2f} times the memory."
+
+    def _headroom(self, best: Result, group: list[Result]) -> list[str]:
+        settings = best.settings
+        ceiling = f"An unlimited cache would hit {best.hits.ceiling_hit_rate:.1%}."
+        if settings.engine != "vllm" or not best.scenario.routes_in_turn:
+            return [ceiling]
+        bound = next(filter(is_offline, group), None) or self._run_as("belady", [best])[0]
+        if bound is None:
+            return [ceiling]
+        points = 100 * (bound.hits.hit_rate - best.hits.hit_rate)
+        strict = settings.mode == "sequential" and not best.measured.tiers
+        return [
+            f"The offline {'bound' if strict else 'reference'}, which knows the future, hits "
+            f"{bound.hits.hit_rate:.1%}: {abs(points):.1f} points {'more' if points >= 0 else 'less'}. {ceiling}"
+        ]
+
+    def _between_setups(self) -> list[str]:
+        if len(self.groups) == 1 or self._study.varied == ["capacity"]:
+            return []
+        online = [result for result in self._study.succeeded if not is_offline(result)] or self._study.succeeded
+        worst, best = (pick(online, key=lambda result: result.hits.hit_rate) for pick in (min, max))
+        if best.hits.hit_rate - worst.hits.hit_rate < MATTERS_POINTS / 100:
+            return ["The setups differ too little in hit rate to matter."]
+        lines = [
+            f"The {word} hits, {r.hits.hit_rate:.1%}, come with {r.settings.policy.label}, {self._study.setup(r)}."
+            for word, r in (("most", best), ("fewest", worst))
+        ]
+        if best.hits.prompt_tokens == worst.hits.prompt_tokens:
+            lines.append(
+                f"Their difference in points, with its 95% interval: {difference(self._study.trace, best, worst)}."
+            )
+        return lines
+
+    def _run_as(self, policy: str, results: list[Result]) -> list[Result | None]:
+        """Runs each result's setup under another policy. None stands for a run that is impossible or fails."""
+        rows = run_points(self._sweep, [resolve(result.settings.changed(policy=policy)) for result in results])
+        return [row if isinstance(row, Result) and row.error is None else None for row in rows]

@@ -1,0 +1,27 @@
+"""Runs the simulations that a report needs beyond its study: LRU, the offline bound and the capacity curves."""
+
+from kvsim.analysis.findings import Findings
+from kvsim.analysis.points import resolve, run_points
+from kvsim.analysis.sizing import capacity_range
+from kvsim.results.differences import Conclusions, most_telling
+from kvsim.results.study import Study
+from kvsim.simulation.result import Result
+from kvsim.sweep import Sweep
+
+_CURVE_POINTS = 7
+
+
+def conclude(study: Study, sweep: Sweep) -> Conclusions:
+    findings = Findings(study, sweep)
+    gaps = [findings.against_lru(point) if isinstance(point, Result) else None for point in study.points]
+    return Conclusions(findings.answer(), gaps, _curves(study, findings, sweep))
+
+
+def _curves(study: Study, findings: Findings, sweep: Sweep) -> Study:
+    """Runs the policies in one cache over the trace's whole range, unless the study has enough capacities."""
+    if len(study.values["capacity"]) > 3 or not findings.groups:
+        return study
+    setups = [result.settings.basic() for result in most_telling(findings.groups) if result in study.results]
+    capacities = capacity_range(sweep, setups, _CURVE_POINTS)
+    points = [resolve(settings.changed(capacity=capacity)) for capacity in capacities for settings in setups]
+    return Study(study.whole_trace, run_points(sweep, points, "Drawing capacity curves"))

@@ -1,0 +1,75 @@
+"""`compare`, `curve` and `break_even`."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from kvsim.api.comparison import Comparison
+from kvsim.api.keywords import CompareKeywords, SettingKeywords, lists_keywords
+from kvsim.api.plan import POINTS, CurvePlan, Plan
+from kvsim.config.settings import SETTINGS, expand
+from kvsim.results.break_even import break_even_document
+from kvsim.simulation.scenario import Scenario
+from kvsim.sweep import SWEEP_OPTIONS, resumable
+from kvsim_base.errors import InputError
+from kvsim_traces.reading.options import READING
+
+COMPARE_OPTIONS = SETTINGS | {name: one for name, one in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
+
+
+@lists_keywords(COMPARE_OPTIONS)
+def compare(
+    trace: object = None,
+    policies: object = None,
+    capacities: object = None,
+    *,
+    executor: Any = None,
+    **settings: Unpack[CompareKeywords],
+) -> Comparison:
+    """Replays a trace, or the built-in workload, under each policy at each capacity.
+
+    A trace is a `Trace`, or what `load_trace` takes. A policy is a name with options, a subclass of `Policy` or an
+    instance. A capacity is text such as "40GiB". The other settings are the flags of `kvsim compare`, with
+    underscores; give any of them a list to compare its values. A combination that is impossible becomes a row with
+    an `error`. `executor` is a `concurrent.futures` executor or a Dask client to run on.
+    """
+    return Plan(trace, _with_axes(settings, policies, capacities), executor).run()
+
+
+@resumable()
+@lists_keywords(COMPARE_OPTIONS)
+def curve(
+    trace: object = None,
+    policies: object = None,
+    capacities: object = None,
+    *,
+    target: float | None = None,
+    points: int = POINTS.default,
+    executor: Any = None,
+    **settings: Unpack[CompareKeywords],
+) -> Comparison:
+    """Runs `compare` in sequential mode, over a range of capacities that is chosen from the trace.
+
+    With `target`, a share of the ceiling, the result's `sizing` has the capacity that each policy needs to reach it.
+    """
+    options = _with_axes(settings, policies, capacities) | {"target": target, "points": points}
+    return CurvePlan(trace, options, executor).run()
+
+
+@lists_keywords(SETTINGS)
+def break_even(**settings: Unpack[SettingKeywords]) -> dict[str, Any]:
+    """Finds the time to load prefixes of several lengths, and to compute them again, for one model and GPU.
+
+    The settings are those of `compare`, one value each. The result is what `kvsim break-even --format json` prints.
+    """
+    points = expand({"policy": "lru", "capacity": "unlimited", "disk_capacity": "unlimited", **settings})
+    if len(points) > 1:
+        raise InputError("the break-even is for one setup; give each setting one value")
+    return break_even_document(Scenario(points[0]))
+
+
+def _with_axes(settings: Mapping[str, object], policies: object, capacities: object) -> dict[str, object]:
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name, value in (("policy", policies), ("capacity", capacities)):
+        if value is not None and given.setdefault(name, value) is not value:
+            raise InputError(f"the {name} is given twice; keep one")
+    return given

@@ -1,0 +1,100 @@
+"""The keyword arguments of the public functions, spelled out so that editors can complete and check them.
+
+Each is declared with `option` elsewhere, and a test holds these classes equal to those declarations.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias, TypedDict, TypeVar
+
+from kvsim.fleet.routers import Router
+from kvsim_base.options import Option
+from kvsim_policies.contract import Policy
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+One: TypeAlias = T | str | None
+"""A value, or text as on the command line. None asks for the default."""
+Many: TypeAlias = T | str | Iterable[T | str | None] | None
+"""The same, or several values to compare."""
+
+
+class SettingKeywords(TypedDict, total=False):
+    policy: Many[Policy | type[Policy]]
+    capacity: Many[str]
+    block_size: Many[int]
+    engine: Many[str]
+    state_fraction: Many[float]
+    token_eviction: Many[str]
+    cpu_capacity: Many[str | int]
+    cpu_policy: Many[Policy | type[Policy]]
+    cpu_write: Many[str]
+    cpu_shared: Many[bool]
+    disk_capacity: Many[str | int]
+    disk_gb_per_s: Many[float]
+    disk_latency_ms: Many[float]
+    preemption: Many[str]
+    swap_space: Many[str | int]
+    recompute_if_sooner: Many[bool]
+    replicas: Many[int]
+    router: Many[Router | type[Router]]
+    model: Many[os.PathLike[str]]
+    gpu: Many[os.PathLike[str]]
+    tp: Many[int]
+    kv_dtype: Many[str]
+    step_ms: Many[float]
+    slot_mapping: Many[str]
+    sampling_mask: Many[bool]
+    swap_kernel: Many[str]
+    kv_layout: Many[str]
+    mode: Many[str]
+    limit: Many[int]
+    warmup: Many[float]
+    speedup: Many[float]
+    seed: Many[int]
+    max_num_batched_tokens: Many[int]
+    max_num_seqs: Many[int]
+    watermark: Many[float]
+    long_prefill_token_threshold: Many[int]
+    reserve_full_isl: Many[bool]
+    decode_jump: Many[bool]
+
+
+class ReadingKeywords(TypedDict, total=False):
+    trace_format: One[str]
+    time_unit: One[str]
+    trace_block_size: One[int]
+    columns: One[Mapping[str, str]]
+    date_order: One[str]
+    subagent_times: One[str]
+    id_scope: One[str]
+    tokenizer: One[os.PathLike[str]]
+    skip_bad_rows: One[bool]
+    turns: One[str]
+    answers_recur: One[bool]
+    assume_prefix: One[int]
+    assume_history: One[bool]
+    start_rate: One[float]
+    think_s: One[float]
+
+
+class RunningKeywords(TypedDict, total=False):
+    jobs: One[int]
+    dask: One[str]
+    resume: One[bool]
+    progress: One[bool]
+
+
+class CompareKeywords(SettingKeywords, ReadingKeywords, RunningKeywords, total=False):
+    """All that `compare` and `curve` take by name."""
+
+
+def lists_keywords(options: Mapping[str, Option]) -> Callable[[F], F]:
+    """Adds each option with its default and its help to a function's docstring, where `help` shows them."""
+
+    def decorate(function: F) -> F:
+        lines = [f"        {one.name}={one.default!r}: {one.help}" for one in options.values()]
+        function.__doc__ = "\n".join([function.__doc__ or "", "    Keywords, with their defaults:", *lines])
+        return function
+
+    return decorate

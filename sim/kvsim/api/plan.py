@@ -1,0 +1,83 @@
+"""A comparison between the checking of its options and its run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kvsim.analysis.points import resolve_all, run_study
+from kvsim.analysis.sizing import capacity_range, sizing_rows
+from kvsim.api.comparison import Comparison
+from kvsim.config.idle import idle_warnings
+from kvsim.config.inputs import input_files
+from kvsim.config.settings import SETTINGS, expand
+from kvsim.simulation.scenario import Scenario
+from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
+from kvsim_base.errors import InputError
+from kvsim_base.notes import warning
+from kvsim_base.options import Option, build, integer, number
+from kvsim_traces.load import load_trace
+from kvsim_traces.reading.options import READING
+from kvsim_traces.trace import Trace
+from kvsim_traces.workloads import generate
+
+TARGET = Option("target", None, number(1e-6, 1), "Size each policy's cache for this share of the ceiling.", "Curve")
+POINTS = Option("points", 12, integer(2, 1000), "How many capacities, unless --capacity lists them.", "Curve")
+
+
+class Plan:
+    """Making one checks the options and finds the input files. Reading the trace, which may take long, waits."""
+
+    def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None) -> None:
+        running = {name: value for name, value in options.items() if name in SWEEP_OPTIONS}
+        self._reading = {name: value for name, value in options.items() if name in READING and name not in SETTINGS}
+        given = {name: value for name, value in options.items() if name not in running | self._reading}
+        self._grid = expand(given)
+        self._points = resolve_all(self._grid)
+        self._running = build(SweepOptions, running)
+        self._notes = idle_warnings(given, self._grid)
+        self._source = trace
+        self._executor = executor
+        if self._reading and isinstance(trace, Trace | None):
+            flag = READING[next(iter(self._reading))].flag
+            raise InputError(f"{flag} is for reading a trace; name a trace's file beside it")
+        if isinstance(trace, Trace):
+            self.inputs = input_files(trace.origin.paths, trace.origin.options, self._grid)
+        else:
+            self.inputs = input_files(trace if isinstance(trace, list | tuple) else [trace], self._reading, self._grid)
+
+    def run(self) -> Comparison:
+        sweep = self._sweep()
+        return Comparison(run_study(sweep, self._points), sweep, self.inputs)
+
+    def _sweep(self) -> Sweep:
+        """Gets the trace, and prepares to run on it."""
+        trace, seed, notes = self._source, self._grid[0].seed, list(self._notes)
+        if not isinstance(trace, Trace):
+            trace = generate(seed=seed) if trace is None else load_trace(trace, seed=seed, **self._reading)
+            if any(settings.seed != seed for settings in self._grid):
+                text = f"all rows replay one trace, made or read with seed {seed}; the other seeds reach only the "
+                notes.append(warning(text + "policies. To vary the trace, run each seed on its own."))
+        sweep = Sweep(trace, self._running, self._executor)
+        sweep.notes += notes
+        return sweep
+
+
+class CurvePlan(Plan):
+    """A comparison over capacities, which are chosen from the trace unless they are given."""
+
+    def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None) -> None:
+        rest = {"mode": "sequential", "capacity": "unlimited", **options}
+        self._target = TARGET.read(rest.pop("target", None))
+        self._count = POINTS.read(rest.pop("points", POINTS.default))
+        self._chooses_capacities = "capacity" not in options
+        super().__init__(trace, rest, executor)
+
+    def run(self) -> Comparison:
+        sweep, points = self._sweep(), self._points
+        if self._chooses_capacities:
+            possible = [point.settings for point in points if isinstance(point, Scenario)]
+            sizes = capacity_range(sweep, possible, self._count)
+            points = resolve_all(settings.changed(capacity=size) for size in sizes for settings in self._grid)
+        study = run_study(sweep, points)
+        sizing = sizing_rows(sweep, study, self._target) if self._target else []
+        study.sizing = {"target": self._target, "sizing": sizing}
+        return Comparison(study, sweep, self.inputs)
