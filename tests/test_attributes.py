@@ -69,6 +69,11 @@ def test_columns_names_an_attribute():
     assert values(trace_of(rows, columns="priority=rank,kind=type")) == {"priority": [4], "kind": ["image"]}
 
 
+def test_whole_numbers_as_people_write_them():
+    written = ["-1,500", "\u22121 500", " -1500.0 ", -1500.0, "-1.500.000"]
+    assert values(trace_of([row([1], priority=one) for one in written])) == {"priority": [-1500] * 4 + [-1_500_000]}
+
+
 @pytest.mark.parametrize("value", ["high", 1.5, True, [1], 2**63, "1.000", float("inf")])
 def test_a_priority_that_is_no_whole_number_gets_a_warning(value):
     trace = trace_of([row([1], priority="+3"), row([2], priority=value), row([3], priority=value)])

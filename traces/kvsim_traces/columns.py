@@ -52,7 +52,7 @@ class TraceColumns:
     delay_ns: Column
     """The time from the previous turn's finish to this turn's arrival, or -1 where `arrival_ns` is fixed."""
     tip: Column
-    """The lane of the prompt's last token; of the answer's where answers recur."""
+    """The lane of the prompt's last token, or of the answer's last token where answers recur."""
     lane_parent: Column
     lane_start: Column
     answers_recur: bool = False
@@ -69,7 +69,7 @@ class TraceColumns:
 
     @property
     def known_tokens(self) -> Column:
-        """How far each request's tokens lie on its lanes."""
+        """The tokens of each request that lie on its lanes: the prompt, and the answer too where answers recur."""
         return np.maximum(self.prompt_tokens, 1) + self.output_tokens * self.answers_recur
 
     def head(self, requests: int | None) -> Self:

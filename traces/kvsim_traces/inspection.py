@@ -12,7 +12,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def describe(trace: Trace) -> dict[str, Any]:
-    """How the trace was understood: the `trace` of every JSON document."""
+    """Returns how the trace was understood, which is the `trace` of every JSON document."""
     origin = trace.origin
     return {
         "name": origin.name,
@@ -29,7 +29,7 @@ def describe(trace: Trace) -> dict[str, Any]:
 
 
 def statistics(trace: Trace, block_size: int) -> dict[str, Any]:
-    """Reuse times and distances are weighted by tokens. A distance is the LRU cache that would just have hit."""
+    """Returns lengths and reuse, weighted by tokens. A reuse distance is the smallest LRU cache that would hit."""
     reuses = reuses_of(trace.blocks(block_size))
     request, earlier, blocks, above = (
         np.array(column, np.int64) for column in (reuses.request, reuses.earlier, reuses.blocks, reuses.above)

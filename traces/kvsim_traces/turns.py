@@ -33,7 +33,7 @@ def _without_answers(trace: Trace) -> Trace:
 
 
 def _continued(trace: Trace, increments: bool) -> Trace:
-    """Each turn opens with the prompt of the one before, unless it is shorter than that."""
+    """Makes each turn open with the prompt of the one before, unless it is shorter than that."""
     prompts, outputs, tips = trace.prompt_tokens.tolist(), trace.output_tokens.tolist(), trace.tip.tolist()
     turns: list[int] = []
     parents, starts = [], []
@@ -61,7 +61,7 @@ def _continued(trace: Trace, increments: bool) -> Trace:
 
 
 def _with_answers(trace: Trace) -> Trace:
-    """An answer takes the place of the tokens that follow its prompt in the next turn, where there is room."""
+    """Makes each answer the tokens that follow its prompt in the next turn, where that turn is long enough."""
     trace = trace.canonical()
     size = trace.origin.block_size or 1
     ends = trace.prompt_tokens + trace.output_tokens

@@ -41,7 +41,7 @@ class Dice:
         return -mean_s * math.log(1 - self.uniform())
 
     def popular(self, choices: int) -> int:
-        """From 0, with Zipf-like odds."""
+        """Draws an index from 0, where lower ones are likelier, much as in Zipf's law."""
         return int((choices + 1) ** self.uniform()) - 1
 
     def fresh(self, tokens: int) -> Segment:
@@ -115,7 +115,7 @@ class WorkloadOptions:
 
 
 def generate(workload: str = "mixed", **options: object) -> Trace:
-    """A seeded workload. The default, chats and agents over shared system prompts, is the built-in one."""
+    """Generates a seeded trace. The default workload is the built-in one: chats and agents over shared prompts."""
     settings = build(WorkloadOptions, {"workload": workload, **options})
     conversation_of, mean_turns = _WORKLOADS[settings.workload]
     dice = Dice(settings.seed)

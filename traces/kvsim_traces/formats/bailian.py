@@ -40,7 +40,7 @@ class Bailian(Format[BailianRow]):
         self.ledger.add(row.timestamp, row.input_length, row.output_length, ids)
 
     def finish(self) -> None:
-        """A chat id names one request. Its conversation is found by the links, which may point forwards in the file."""
+        """Finds each request's conversation by following the links to earlier turns, in any order of the rows."""
         numbers: dict[tuple[int, str], int] = {}
         conversations = 0
         for row, chat in enumerate(self._chats):

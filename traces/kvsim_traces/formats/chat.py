@@ -91,7 +91,7 @@ class Chat(TextFormat[ChatRow]):
 
 
 def _answer_of(row: ChatRow) -> tuple[object, int | None]:
-    """The answer as text or a message, and its tokens as the server counted them. A token limit is neither."""
+    """Returns the answer as text or a message, and its tokens as the server counted them. It ignores token limits."""
     answer: object = row.response
     usage = row.usage
     if isinstance(row.response, dict):

@@ -24,7 +24,7 @@ class RagPulseRow(Row):
 
 
 class Parts(Row):
-    """In the order that the publisher lists them. Their real order in the prompt is not recorded."""
+    """The segments of a prompt, in the publisher's order. Their real order is not recorded."""
 
     sys_prompt: list[Name]
     passages_ids: list[Name]
@@ -81,7 +81,7 @@ class RagPulse(Format[RagPulseRow]):
         self.ledger.add(time, row.input_length, row.output_length, ids, EXACT, conversation=row.session_id, sizes=sizes)
 
     def finish(self) -> None:
-        """The published file is two weeks, each counted from 0. Rows that are merely shuffled fall back more often."""
+        """Moves the second week behind the first, as each counts from 0. Merely shuffled rows are left alone."""
         times: list[Any] = self.ledger.times
         falls = [row for row, (a, b) in enumerate(itertools.pairwise(times), 1) if b < a - _DAY_S]
         if len(falls) > 1 + len(times) // 1000:

@@ -12,7 +12,7 @@ TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]
 
 
 class Envelope(Row, kw_only=True):
-    """What any row of tokens or text may say besides."""
+    """The fields that any row of tokens or text may have besides those."""
 
     timestamp: Time | None = None
     delay_ms: Time | None = None
@@ -39,7 +39,7 @@ class TokenFormat(Format[R]):
     id_tokens = 1
 
     def enter(self, envelope: Envelope, prompt: list[int], answer: list[int] | int | None) -> None:
-        """The answer is its tokens, their count, or unknown."""
+        """Enters one request in the ledger. The answer is given as its tokens, as their count, or as None."""
         known = answer if isinstance(answer, list) else []
         lengths = (
             checked_tokens("the prompt", len(prompt), least=1),

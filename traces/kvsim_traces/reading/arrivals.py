@@ -18,7 +18,7 @@ _YEAR_2001_S, _YEAR_2100_S = 978_307_200, 4_102_444_800
 
 
 def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
-    """Each row's arrival and delay in nanoseconds, and the unit that the times were in."""
+    """Returns each row's arrival and delay in nanoseconds, and the unit that the times were in."""
     ledger, format = collector.ledger, collector.format
     delay_ns = np.array(ledger.delay_ns, np.int64)
     values, timed, dated = _values(collector)
@@ -51,7 +51,7 @@ def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
 
 
 def _values(collector: Collector) -> tuple[Any, Mask, bool]:
-    """The times as numbers, which rows have one, and whether they were dates."""
+    """Returns the times as numbers, which rows have one, and whether they were dates."""
     written: list[Any] = collector.ledger.times
     values = np.array(written if set(map(type, written)) <= {int, float} else [-1])
     if values.dtype.kind in "if" and ((values >= 0) & (values <= 9e18)).all():
@@ -90,7 +90,7 @@ def _day_first(collector: Collector, dates: dict[int, str]) -> bool:
 
 
 def _unit(collector: Collector, values: Any) -> str:
-    """The format's own, unless the times are plainly counted from 1970 in another."""
+    """Returns the times' unit. It is the format's own, unless they are plainly counted from 1970 in another."""
     own = collector.format.time_unit
     if collector.options.time_unit or collector.format.names_its_unit:
         return collector.options.time_unit or own
@@ -117,7 +117,7 @@ def _since_start_ns(collector: Collector, values: Any, timed: Mask, unit: str) -
 
 
 def _drawn_starts_ns(collector: Collector, previous: Column) -> Column:
-    """A start for each conversation, or lone request, in the order of the files: a Poisson process from 0."""
+    """Draws a Poisson start time for each conversation or lone request, in the order of the files."""
     options = collector.options
     rate = options.start_rate or collector.format.start_rate
     uniform = random.Random(options.seed).random

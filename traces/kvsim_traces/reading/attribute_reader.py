@@ -13,9 +13,10 @@ from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.attributes import ABSENT, ATTRIBUTES, Attribute, attributes_of
 from kvsim_traces.reading.ledger import Ledger
-from kvsim_traces.reading.rows import Record, Row
+from kvsim_traces.reading.rows import THOUSANDS, Record, Row
 
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,19})(\.00?)?")  # not 1.000, whose mark may part thousands
+# It leaves out 1.000, whose mark may part thousands or decimals.
+_WHOLE_NUMBER = re.compile(rf"(?=.{{1,32}}$)[+-]?(?P<digits>\d+|(?!\d+\.\d+$){THOUSANDS})(\.00?)?")
 _DISTINCT_CASES = 1024
 
 
@@ -29,7 +30,7 @@ class AttributeReader:
         self._names = {squash(key): name for key, name in [*keys, *format_keys.items()]}
         self._written: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
         # Records repeat their keys, and mostly their values, so each is examined once.
-        self._matches = functools.lru_cache(_DISTINCT_CASES)(self._match)
+        self._matches = functools.lru_cache(_DISTINCT_CASES)(functools.partial(_match, self._names))
         self._decoded = functools.lru_cache(_DISTINCT_CASES)(_decode)
 
     def names_attribute(self, key: str) -> bool:
@@ -64,16 +65,17 @@ class AttributeReader:
                 notes.append(f"Warning: {place}. Requests that have no {name} for this reason: {len(unusable):,}.")
         return attributes_of(attributes, slice(None))
 
-    def _match(self, keys: Iterable[str]) -> list[tuple[str, str]]:
-        """Returns the keys that name attributes, each with its attribute, and the preferred spellings first."""
-        return [(key, name) for spelling, name in self._names.items() for key in keys if squash(key) == spelling]
-
     def _note(self, name: str, value: object, first_row: int | None) -> None:
         if value is None or (isinstance(value, str) and not value.strip()):
             return
         end = len(self._ledger.tip)
         for row in range(end - 1 if first_row is None else first_row, end):
             self._written[name].setdefault(row, value)
+
+
+def _match(names: Mapping[str, str], keys: Iterable[str]) -> list[tuple[str, str]]:
+    """Returns the keys that name attributes, each with its attribute, and the preferred spellings first."""
+    return [(key, name) for spelling, name in names.items() for key in keys if squash(key) == spelling]
 
 
 def _decode(raw: bytes) -> object:
@@ -85,7 +87,7 @@ def _decode(raw: bytes) -> object:
 
 def _as_whole_number(value: object) -> int | None:
     if isinstance(value, str) and (match := _WHOLE_NUMBER.fullmatch(value.strip().replace("\u2212", "-"))):
-        value = int(match[1])
+        value = int(re.sub(r"[^\d-]", "", match.string[: match.end("digits")]))
     elif isinstance(value, float) and value.is_integer():  # pandas turns a column with gaps into floats
         value = int(value)
     return value if type(value) is int and ABSENT < value < -ABSENT else None

@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 
 
 class Collector:
-    """Making one reads the files. Checks that need all rows then strike rows out with `reject`."""
+    """Reads all files when it is made. Checks that need all rows then strike rows out with `reject`."""
 
     def __init__(self, format: AnyFormat, sources: list[Source]) -> None:
         self.format = format

@@ -15,7 +15,7 @@ HAS_IDS = "--assume-prefix is for traces without ids, and this one shows its own
 
 
 class Format(Generic[R]):
-    """One instance reads all files of a trace. The first line of a subclass's docstring is shown by `kvsim list`."""
+    """Reads all files of one trace. The first line of a subclass's docstring is shown by `kvsim list`."""
 
     row_type: ClassVar[type[Row]]
     marks: ClassVar[set[str]]

@@ -10,7 +10,7 @@ _POWERS_OF_TWO = [2**power for power in range(15)]
 
 
 def id_sizes(collector: Collector, prompt_tokens: Column, id_count: Column) -> Column:
-    """For each row. A partial last block has an id in all rows of a trace, or in none."""
+    """Returns the tokens that an id stands for in each row. A partial last block has an id in all rows or in none."""
     stated = np.array(collector.ledger.id_tokens, np.int64)
     counted = (stated != EXACT) & (id_count != MISSING) & collector.kept
     if not counted.any():

@@ -6,9 +6,9 @@ from kvsim_traces.lanes import NO_LANE, LaneBuilder
 
 MISSING: Final = -1
 UNSTATED: Final = 0
-"""In place of the tokens that an id stands for: they are found later, from all rows together."""
+"""As `id_tokens`, it says that the tokens for each id are found later, from all rows together."""
 EXACT: Final = -1
-"""In the same place: the ids are tokens, or come with their sizes."""
+"""As `id_tokens`, it says that the ids are tokens, or come with their sizes."""
 
 
 class Ledger:
@@ -73,7 +73,7 @@ class Ledger:
 
 
 def _spelled_alike(ids: list[object]) -> list[object]:
-    """The id "7" is the id 7. Other text, "007" included, is opaque."""
+    """Turns the id "7" into the id 7. Any other text, such as "007", stays as it is."""
     if not isinstance(ids[0], str) and not isinstance(ids[-1], str):
         return ids
     return [int(id) if isinstance(id, str) and _is_plain_integer(id) else id for id in ids]

@@ -18,7 +18,7 @@ PromptTokens: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_REQUEST_TOKEN
 Time: TypeAlias = int | float | str
 Name: TypeAlias = int | str
 Record: TypeAlias = dict[str, Any]
-THOUSANDS = r"[1-9]\d{0,2}([,.'\u2019\s_])\d{3}(\1\d{3})*"
+THOUSANDS = r"[1-9]\d{0,2}(?P<mark>[,.'\u2019\s_])\d{3}((?P=mark)\d{3})*"
 
 
 class BadRow(Exception):
@@ -26,7 +26,7 @@ class BadRow(Exception):
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
-    """Keys match fields whatever their case, spaces and punctuation."""
+    """The typed fields of one record. Keys match fields whatever their case, spaces and punctuation."""
 
     ALIASES: ClassVar[dict[str, str]] = {}
     """Other keys for the fields."""
@@ -70,7 +70,7 @@ def to_row(record: object, row_type: type[R]) -> R:
 
 
 def checked_tokens(field: str, count: int, least: int = 0) -> int:
-    """For a length that is counted, not stated."""
+    """Returns a length that the reader counted, after checking it as a stated length is checked."""
     if not least <= count <= MAX_REQUEST_TOKENS:
         raise BadRow(f"{field} has {count:,} tokens: expected from {least} to the limit of {MAX_REQUEST_TOKENS:,}")
     return count
@@ -78,7 +78,7 @@ def checked_tokens(field: str, count: int, least: int = 0) -> int:
 
 @functools.cache
 def _kinds(row_type: type[Row]) -> dict[str, set[type]]:
-    """The types that each field takes."""
+    """Returns the types that each field takes."""
     info = msgspec.inspect.type_info(row_type)
     assert isinstance(info, msgspec.inspect.StructType)
     return {f.encode_name: set(map(type, getattr(f.type, "types", [f.type]))) for f in info.fields}
@@ -90,7 +90,7 @@ def takes_list(row_type: type[Row], key: str) -> bool:
 
 
 def _from_text(field: str, text: str, kinds: set[type]) -> object:
-    """What people type in place of a list or a count."""
+    """Reads the text that people type in place of a list or a count."""
     if msgspec.inspect.StrType in kinds:
         return text
     text = text.strip()

@@ -26,7 +26,7 @@ _ZONE_HOURS = {
 
 
 def as_number(value: Time) -> int | float | None:
-    """None for text that is no number. Whole numbers stay exact: a float cannot hold nanoseconds since 1970."""
+    """Returns the number in a text, or None. Whole numbers stay exact, as a float would round times in ns."""
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -54,7 +54,7 @@ def delay_ns(delay_ms: Time) -> int:
 
 
 def day_comes_first(dates: Iterable[str]) -> bool | None:
-    """For dates such as 01/02/2024, all together. None if they do not tell, and it matters."""
+    """Tells from all dates whether 01/02/2024 has the day first. Returns None if it matters and no date tells."""
     pairs = {(int(match[1]), int(match[2])) for match in map(_DAY_AND_MONTH.match, dates) if match}
     if any(first > 12 for first, _ in pairs):
         return True
@@ -62,7 +62,7 @@ def day_comes_first(dates: Iterable[str]) -> bool | None:
 
 
 def date_ns(text: str, day_first: bool) -> int:
-    """Since 1970. A date without a zone is taken as UTC."""
+    """Returns a date as nanoseconds since 1970. A date without a zone is taken as UTC."""
     try:
         date = datetime.datetime.fromisoformat(text)
     except ValueError:

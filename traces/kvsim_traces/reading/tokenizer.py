@@ -30,15 +30,15 @@ class Tokenizer:
             raise InputError(f"--tokenizer {name}: cannot be loaded ({cause}); give a model's name or folder") from None
         self._name = name
         self.other_parts = 0
-        """Images and the like, which have no tokens here."""
+        """Counts the parts that are not text, such as images, which get no tokens."""
 
     def text(self, text: str, opening: bool) -> list[int]:
-        """The opening of a sequence gets the model's special tokens."""
+        """Returns a text's tokens. If it opens a sequence, it also gets the model's special tokens."""
         with _as_bad_row("the tokenizer"):
             return list(self._tokenizer(text, add_special_tokens=opening, verbose=False)["input_ids"])
 
     def chat(self, messages: list[Any], tools: list[Any] | None = None, answer: object = None) -> list[list[int]]:
-        """The prompt's tokens, and those of the answering message if there is one."""
+        """Returns the prompt's tokens, and those of the answering message if there is one."""
         history = [self._plain(message) for message in messages]
         prompt = self._rendered(history, tools, True)
         if answer is None:
@@ -58,7 +58,7 @@ class Tokenizer:
             return str(self._tokenizer.apply_chat_template(messages, tools=tools or None, **options))
 
     def _plain(self, record: object) -> Record:
-        """A message as templates expect it: its content one text, and the arguments of its calls parsed."""
+        """Returns a message as templates expect it, with one text as its content and parsed call arguments."""
         message = to_row(record, Message)
         parts = message.content if isinstance(message.content, list) else [message.content or ""]
         texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
