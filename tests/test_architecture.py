@@ -16,6 +16,7 @@ LAYERS = [
     "kvsim_base",
     "kvsim_traces",
     "kvsim_policies",
+    "kvsim.users_code",
     "kvsim.token_eviction kvsim.cache",
     "kvsim.costs",
     "kvsim.scheduling",

@@ -44,7 +44,9 @@ class ProgressMeter:
         from rich.progress import Progress
 
         if self._bar is None:
-            self._bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+            self._bar = Progress(
+                console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+            )
             self._bar.add_task(self._label, total=1)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=fraction, refresh=True)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from kvsim.config.plugins import split_spec
 from kvsim.config.settings import Settings
 from kvsim.costs.hf_config import presets
 from kvsim_base.sources import DATA_FILE
@@ -40,5 +39,3 @@ def _setting_files(grid: list[Settings]) -> Iterator[Path]:
     yield from {Path(settings.gpu.name) for settings in grid if settings.gpu.own_profile}
     for plugin in {id(plugin): plugin for settings in grid for plugin in settings.plugins()}.values():
         yield from map(Path, plugin.own_files())
-        if (place := split_spec(plugin.label)[0].rpartition(":")[0]).endswith(".py"):
-            yield Path(place)

@@ -1,76 +1,66 @@
 """Loads a class by name: `lru`, `flop-efficiency:alpha=2`, `my.py:Mine:weight=3` or `package.module:Mine`."""
 
-import copy
+import contextlib
 import importlib
 import inspect
-import os
 import re
 import sys
-import traceback
 import types
-import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
+from kvsim.users_code.failures import describe_failure
+from kvsim.users_code.guard import guarded
+from kvsim.users_code.imports import find_module, is_installed
+from kvsim.users_code.plugin import Plugin, Recipe, plugin_of
+from kvsim.users_code.program import Program
 from kvsim_base.errors import InputError, brief, unknown
 from kvsim_base.options import Parser, integer, number, switch
 from kvsim_base.sources import open_source
+
+__all__ = ["Plugin", "find_class", "load_plugin", "parse_pairs"]
 
 T = TypeVar("T")
 _PARSER_BY_TYPE: dict[type, Parser] = {bool: switch, int: integer(-(10**15), 10**15), float: number(-1e300, 1e300)}
 
 
-@dataclass(frozen=True)
-class Plugin(Generic[T]):
-    """A policy or a router, under the label that it was asked for by."""
-
-    label: str
-    prototype: T
-    by_name: bool
-    """Whether the label is enough to load it again."""
-
-    def __str__(self) -> str:
-        return self.label
-
-    def new(self) -> T:
-        return copy.deepcopy(self.prototype)
-
-    def own_files(self) -> set[str]:
-        """Where the methods are that did not come with kvsim."""
-        built_in = "kvsim_policies.", "kvsim."
-        classes = [cls for cls in type(self.prototype).__mro__ if not cls.__module__.startswith(built_in)]
-        return {f.__code__.co_filename for cls in classes for f in vars(cls).values() if hasattr(f, "__code__")}
-
-
 def load_plugin(wanted: object, base: type[T], table: Mapping[str, str]) -> Plugin[T]:
-    """From a name, a subclass of `base` or an instance of one."""
+    """Makes a plugin of a name, a subclass of `base` or an instance of one. `table` has the built-in names."""
     kind = base.__name__.lower()
     if isinstance(wanted, Plugin):
         return wanted
     if isinstance(wanted, base):
-        options = [f":{key}={value}" for key, value in _arguments_of(wanted).items()]
-        return Plugin(type(wanted).__name__ + "".join(options), wanted, by_name=False)
+        with guarded(), _refusing_failures(type(wanted).__name__):
+            options = [f":{key}={value}" for key, value in _arguments_of(wanted).items()]
+            return plugin_of(type(wanted).__name__ + "".join(options), wanted, base, by_name=False)
     if isinstance(wanted, type) and issubclass(wanted, base):
-        return Plugin(wanted.__name__, _construct(wanted, wanted.__name__, {}), by_name=False)
+        with guarded():
+            return plugin_of(wanted.__name__, _construct(wanted, wanted.__name__, {}), base, by_name=False)
     if not isinstance(wanted, str):
         raise InputError(f"{brief(wanted)} is not a {kind}; pass a name, or a subclass of kvsim.{base.__name__}")
     label = wanted.strip()
-    name, options_text = split_spec(label)
+    name, options_text = _split_label(label)
     target = table.get(name.lower().replace("_", "-"), name)
     if ":" not in target:
         raise unknown(kind, name, table, "your own class as FILE.py:CLASS")
-    return Plugin(label, _construct(find_class(target, base), name, parse_pairs(options_text)), by_name=True)
+    place, _, class_name = target.rpartition(":")
+    program = _program_at(place)
+    with guarded(program.search_path if program else ()):
+        cls = _class_in(_run(program, place), place, class_name, base) if program else find_class(target, base)
+        arguments = _read_options(cls, name, parse_pairs(options_text))
+        recipe = Recipe(program, class_name, arguments) if program else None
+        return plugin_of(label, _construct(cls, name, arguments), base, by_name=True, recipe=recipe)
 
 
-def split_spec(label: str) -> tuple[str, str]:
-    """A spec's name, and its `:key=value` options."""
+def _split_label(label: str) -> tuple[str, str]:
+    """Returns a label's name, and its `:key=value` options."""
     options = re.search(r"(:[\w-]+=[^:]*)+$", label)
     return (label[: options.start()], options[0]) if options else (label, "")
 
 
 def parse_pairs(text: str) -> dict[str, str]:
+    """Reads `key=value:key=value`."""
     pairs = [part.partition("=") for part in text.split(":") if part]
     values = {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
     if len(values) < len(pairs):
@@ -79,15 +69,36 @@ def parse_pairs(text: str) -> dict[str, str]:
 
 
 def find_class(target: str, base: type[T]) -> type[T]:
+    """Imports the subclass of `base` that `package.module:Class` names."""
     place, _, name = target.rpartition(":")
-    try:
-        module = _run_file(place) if place.endswith(".py") else importlib.import_module(place)
-    except InputError:
-        raise
-    except Exception as error:
-        mend = "write options as NAME:key=value, and your own class as FILE.py:CLASS"
-        missing = isinstance(error, ImportError | ValueError | TypeError) and not place.endswith(".py")
-        raise InputError(f"{target}: {error}; {mend}" if missing else describe_failure(error, place)) from None
+    with _refusing_failures(place):
+        try:
+            module = importlib.import_module(place)
+        except (ImportError, ValueError, TypeError) as error:
+            mend = "write options as NAME:key=value, and your own class as FILE.py:CLASS"
+            raise InputError(f"{target}: {error}; {mend}") from None
+    return _class_in(module, place, name, base)
+
+
+def _program_at(place: str) -> Program | None:
+    """Reads a user's file, also if it is named as a module. Python imports packages and libraries itself."""
+    if not place.endswith(".py"):
+        spec = find_module(place) if place.isidentifier() and place not in sys.modules else None
+        if spec is None or is_installed(spec) or Path(spec.origin or "").name != f"{place}.py":
+            return None
+        place = str(spec.origin)
+    text = open_source(place).text()
+    return Program(Path(place).expanduser().resolve(), text)
+
+
+def _run(program: Program, place: str) -> types.ModuleType:
+    with _refusing_failures(place):
+        module = program.run()
+        program.read_lazy_imports()
+    return module
+
+
+def _class_in(module: types.ModuleType, place: str, name: str, base: type[T]) -> type[T]:
     classes = {
         key: value
         for key, value in vars(module).items()
@@ -99,37 +110,26 @@ def find_class(target: str, base: type[T]) -> type[T]:
     return classes[name]
 
 
-def describe_failure(error: BaseException, file: str) -> str:
-    """An exception from a user's code in one line: where in their file, and what."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _same_file(frame.filename, file)]
-    if isinstance(error, SyntaxError):
-        return f"{file}, line {error.lineno}: SyntaxError: {error.msg}"
-    place = f"{file}, line {frames[-1].lineno}, in {frames[-1].name}" if frames else file
-    return f"{place}: {type(error).__name__}: {error}"
-
-
-def _same_file(a: str, b: str) -> bool:
-    return os.path.abspath(a) == os.path.abspath(b)
-
-
-def _run_file(path: str) -> types.ModuleType:
-    import cloudpickle
-
-    text = open_source(path).text()
-    file = Path(path).expanduser().resolve()
-    module = types.ModuleType(f"kvsim_user_{zlib.crc32(os.fsencode(file)):x}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module  # dataclasses and pickling look classes up here
-    sys.path.append(str(file.parent))  # it may import its neighbours, as a script can
+@contextlib.contextmanager
+def _refusing_failures(name: str) -> Iterator[None]:
+    """Turns whatever a user's code raises into bad input. That includes `SystemExit`, but not Ctrl-C."""
     try:
-        exec(compile(text, file, "exec"), vars(module))
-    finally:
-        sys.path.pop()
-    cloudpickle.register_pickle_by_value(module)  # workers have no such module
-    return module
+        yield
+    except (InputError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise InputError(f"{name}: {describe_failure(error)}") from None
 
 
-def _construct(cls: type[T], name: str, options: dict[str, str]) -> T:
+def _construct(cls: type[T], name: str, arguments: dict[str, object]) -> T:
+    with _refusing_failures(name):
+        try:
+            return cls(**arguments)
+        except ValueError as error:  # how a constructor refuses an option
+            raise InputError(f"{name}: {error}") from None
+
+
+def _read_options(cls: type, name: str, options: dict[str, str]) -> dict[str, object]:
     parameters = dict(inspect.signature(cls).parameters) if options else {}  # the first look takes 10 ms
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     values = {}
@@ -140,14 +140,11 @@ def _construct(cls: type[T], name: str, options: dict[str, str]) -> T:
             values[key] = _read_value(text, parameters.get(key))
         except ValueError as error:
             raise InputError(f"{name}:{key}={text}: {error}") from None
-    try:
-        return cls(**values)
-    except Exception as error:
-        raise InputError(f"{name}: {error}") from None
+    return values
 
 
 def _read_value(text: str, parameter: inspect.Parameter | None) -> object:
-    """By the annotation, or else by the look of the text; a number stays a number."""
+    """Reads an option as its annotation says, or else as the text looks. A number must stay a number."""
     annotation = parameter.annotation if parameter else None
     if annotation in _PARSER_BY_TYPE:
         return _PARSER_BY_TYPE[annotation](text)
@@ -164,7 +161,7 @@ def _read_value(text: str, parameter: inspect.Parameter | None) -> object:
 
 
 def _arguments_of(instance: object) -> dict[str, Any]:
-    """The constructor arguments that an instance keeps under their own names, where they differ from the defaults."""
+    """Returns the constructor arguments that an instance keeps under their own names, unless at their defaults."""
     parameters = inspect.signature(type(instance)).parameters
     kept = {name: getattr(instance, name, parameter.default) for name, parameter in parameters.items()}
     simple = {name: value for name, value in kept.items() if isinstance(value, int | float | str)}

@@ -38,7 +38,7 @@ class Assembly:
         pools = [self._gpu_pool(replica) for replica in range(settings.replicas)]
         if not scenario.offloads:
             return [(pool, None) for pool in pools]
-        below = [self._lower_tiers(None)] if settings.cpu_shared else list(map(self._lower_tiers, range(len(pools))))
+        below = [self._lower_tiers(None)] if settings.cpu_shared else [self._lower_tiers(n) for n in range(len(pools))]
         caches: list[tuple[BlockPool, Offload | None]] = []
         for index, pool in enumerate(pools):
             cpu, disk = below[index % len(below)]

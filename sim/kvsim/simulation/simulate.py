@@ -74,7 +74,8 @@ def _one_by_one(workload: ReplayInput, serve: Callable[[Request], int], progress
     requests = workload.blocks.requests
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
-        hits += map(serve, requests[start : start + _SLICE_REQUESTS])
+        # Not `map`, which would take a policy's StopIteration for the end of the requests.
+        hits += [serve(request) for request in requests[start : start + _SLICE_REQUESTS]]
         progress(len(hits))
     hit_tokens = np.array(hits, np.int64)
     return Outcome({"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE})

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kvsim.simulation.result import Result
+from kvsim.simulation.result import Failure, Result
 from kvsim.simulation.scenario import Scenario
-from kvsim.sweep.runner import Runner
-from kvsim.sweep.tasks import Finishing, killed, pack, perform, submit_all
+from kvsim.sweep.runner import Runner, as_result
+from kvsim.sweep.tasks import Finishing, Task, killed, pack, perform, submit_all
 from kvsim_base.errors import InputError, require
 from kvsim_traces.trace import Trace
 
@@ -52,7 +52,7 @@ def _on_dask(trace: Trace, todo: dict[int, Scenario], client: Any) -> Finishing:
             future = next(completed)
             index = futures[future]
             try:
-                yield index, Result(todo[index], *future.result())
+                yield index, as_result(todo[index], future.result())
             except distributed.KilledWorker:
                 yield index, killed(todo[index])
     except distributed.client.CancelledError:  # type: ignore[attr-defined]
@@ -93,7 +93,7 @@ def _on_executor(trace: Trace, todo: dict[int, Scenario], executor: Any) -> Fini
         yield from submit_all(todo, functools.partial(executor.submit, function))
 
 
-def _perform_from(path: Path, task: bytes) -> tuple[Any, ...]:
+def _perform_from(path: Path, task: Task) -> Result | Failure:
     return perform(_runner_at(path), task)
 
 

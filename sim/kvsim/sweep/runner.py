@@ -1,27 +1,27 @@
-"""Runs scenarios on one trace, one after another, in whichever process holds it."""
+"""Simulates scenarios on one trace, one after another, in whichever process holds it."""
 
-import traceback
+import dataclasses
+from typing import Any
 
-from kvsim.config.plugins import describe_failure
 from kvsim.config.settings import Settings
 from kvsim.deployment.replay_input import ReplayInput
-from kvsim.fleet.dispatch import RouterError
 from kvsim.simulation.metrics import measure
-from kvsim.simulation.result import Result, failure
+from kvsim.simulation.result import Failure, Result, failure
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Progress, simulate
+from kvsim.sweep.blame import users_fault
+from kvsim.users_code.isolation import isolated, users_plugins
 from kvsim_base.errors import InputError
 from kvsim_base.garbage import gc_paused
-from kvsim_policies.contract import PolicyError
 from kvsim_traces.trace import Trace
 
 
 class Interruption(Exception):
-    """Raised by a progress callback to abandon a run."""
+    """Raised by a progress callback to abandon a simulation."""
 
 
 class Runner:
-    """Keeps the latest workload: neighbouring scenarios nearly always share it."""
+    """Simulates on one trace. It keeps the latest replay input, which neighbouring scenarios nearly always share."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -31,6 +31,7 @@ class Runner:
         return Runner, (self.trace,)
 
     def workload(self, settings: Settings) -> ReplayInput:
+        """Returns the trace as these settings replay it."""
         workload = self._workload  # another thread may replace it
         if workload is None or workload.key != ReplayInput.key_of(settings):
             with gc_paused():
@@ -38,37 +39,40 @@ class Runner:
         return workload
 
     def run(self, scenario: Scenario, progress: Progress = lambda _: None) -> Result:
-        """Simulates one scenario. If it does not suit the trace, the result says so, and a sweep goes on."""
-        try:
-            return self._run(scenario, progress)
-        except InputError as error:
-            return failure(scenario, str(error), refused=True)
+        """Simulates a scenario in this process. What `attempt` takes for a failure becomes a row with an error."""
+        return as_result(scenario, self.attempt(scenario.settings, progress, hands_back=True))
 
-    def _run(self, scenario: Scenario, progress: Progress) -> Result:
-        workload = self.workload(scenario.settings)
+    def attempt(
+        self, settings: Settings, progress: Progress = lambda _: None, hands_back: bool = False
+    ) -> Result | Failure:
+        """Returns the result, or why a user's class failed or the settings do not suit the trace. kvsim's bugs raise.
+
+        With `hands_back`, a script can afterwards read what its class has put in a global or a closure.
+        """
+        plugins: Any = users_plugins(settings)
         try:
-            outcome = simulate(workload, scenario, progress)
-        except (Exception, SystemExit) as error:
-            if isinstance(error, Interruption) or (message := _users_fault(error, scenario)) is None:
+            if not plugins:
+                return self._simulate(settings, progress)
+            with isolated(plugins, hands_back) as plugins:
+                return self._simulate(dataclasses.replace(settings, **plugins), progress)
+        except (Interruption, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            if (message := users_fault(error, plugins)) is not None:
+                return Failure(message)
+            if isinstance(error, InputError):
+                return Failure(str(error), refused=True)
+            if isinstance(error, Exception) and not isinstance(error, StopIteration):
                 raise
-            return failure(scenario, message)
-        return measure(workload, scenario, outcome)
+            raise RuntimeError(f"a simulation was ended by {error!r}") from error  # neither may pass for success
+
+    def _simulate(self, settings: Settings, progress: Progress) -> Result:
+        workload, scenario = self.workload(settings), Scenario(settings)
+        return measure(workload, scenario, simulate(workload, scenario, progress))
 
 
-def _users_fault(error: BaseException, scenario: Scenario) -> str | None:
-    """What went wrong, if it was in a user's class. An error in kvsim itself must not pass for one."""
-    settings = scenario.settings
-    plugins = [plugin for plugin in settings.plugins() if plugin.own_files()]
-    chain = [cause for cause in (error, error.__cause__) if cause]  # SimPy raises a copy, caused by the original
-    for plugin in plugins:
-        for cause in chain:
-            for frame in traceback.extract_tb(cause.__traceback__):
-                if frame.filename in plugin.own_files() and not isinstance(error, PolicyError):
-                    return f"{plugin} failed: {describe_failure(cause, frame.filename)}"
-    if isinstance(error, RouterError | NotImplementedError):
-        return f"{settings.router} failed: it broke the contract: {error or 'it has no route method'}"
-    if isinstance(error, PolicyError):
-        return f"{(plugins or [settings.policy])[0]} failed: it broke the contract: {error}"
-    if plugins and not isinstance(error, InputError):
-        return f"{plugins[0]} failed: {type(error).__name__}: {error}"
-    return None
+def as_result(scenario: Scenario, attempt: Result | Failure) -> Result:
+    """Makes a scenario's row of what `Runner.attempt` returned, in this process or another."""
+    if isinstance(attempt, Failure):
+        return failure(scenario, attempt.message, attempt.refused)
+    return dataclasses.replace(attempt, scenario=scenario)

@@ -14,7 +14,7 @@ from kvsim.sweep.options import SweepOptions
 from kvsim.sweep.runner import Interruption, Runner
 from kvsim.sweep.shortcuts import without_replay
 from kvsim.sweep.tasks import Finishing
-from kvsim_base.notes import Note
+from kvsim_base.notes import Note, warning
 from kvsim_base.progress import ProgressMeter
 from kvsim_traces.trace import Trace
 
@@ -33,6 +33,8 @@ class Sweep:
     def run(self, scenarios: list[Scenario], label: str = "Simulating") -> list[Result]:
         """Returns a result for each scenario, in their order. `label` heads the progress bar."""
         trace = self.runner.trace
+        plugins = dict.fromkeys(plugin for scenario in scenarios for plugin in scenario.settings.plugins())
+        self.notes += [warning(text) for plugin in plugins for text in plugin.warnings]
         results = without_replay(self.runner, scenarios)
         todo = {index: scenario for index, scenario in enumerate(scenarios) if index not in results}
         with resumable() as journal, ProgressMeter(label, self.running.progress) as meter:

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kvsim.simulation.result import Failure, Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep.runner import Runner
-from kvsim.sweep.tasks import Finishing, killed, perform, submit_all
+from kvsim.sweep.tasks import Finishing, Task, killed, perform, submit_all
 
 _FORKS = sys.platform == "linux"
 # Without fork, a worker imports the main module again, so a user's script must ask for jobs, and guard itself.
@@ -76,5 +77,5 @@ def _start_worker(runner: Runner) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _perform(task: bytes) -> tuple[Any, ...]:
+def _perform(task: Task) -> Result | Failure:
     return perform(_inherited[0], task)
