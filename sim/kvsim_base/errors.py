@@ -10,7 +10,7 @@ class InputError(ValueError):
 
 
 def unknown(kind: str, name: object, known: Iterable[str], other: str = "") -> InputError:
-    """The error for a name that is not in a table: lists what would do."""
+    """Makes the error for a name that is not in a table. It lists the names that are."""
     names = list(known)
     close = difflib.get_close_matches(str(name).lower(), names, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
@@ -18,7 +18,7 @@ def unknown(kind: str, name: object, known: Iterable[str], other: str = "") -> I
 
 
 def brief(value: object, width: int = 60) -> str:
-    """A user's value, quoted and short enough for a message."""
+    """Quotes a user's value, and shortens it to fit a message."""
     text = repr(value)
     return text if len(text) <= width else text[: width - 3] + "..."
 

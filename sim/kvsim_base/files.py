@@ -13,7 +13,7 @@ from kvsim_base.sources import DATA_FILE
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A binary file that takes the place of `path` only if the block ends well."""
+    """Opens a binary file that takes the place of `path` only if the block ends well."""
     target = check_writable(path)
     try:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
@@ -81,7 +81,7 @@ def same_file(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> bool:
 
 
 def check_version(name: str, kind: str, found: object, newest: int) -> None:
-    """Every file that users store carries a format version, so that later releases can tell what they are reading."""
+    """Refuses a stored file that has no format version, or a newer one than this release can read."""
     if not isinstance(found, int) or found < 1:
         raise InputError(f"{name}: is not a kvsim {kind}, as it has no format version; check the path")
     if found > newest:

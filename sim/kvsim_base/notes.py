@@ -16,7 +16,7 @@ class Note:
     level: Level = Level.NOTE
 
     def __str__(self) -> str:
-        """As in the `notes` of a JSON document, where a plain note has no prefix."""
+        """Words it as in the `notes` of a JSON document, where a plain note has no prefix."""
         return self.text if self.level is Level.NOTE else f"{self.level.value}: {self.text}"
 
     @classmethod

@@ -85,7 +85,7 @@ def options_of(cls: Any) -> dict[str, Option]:
 
 
 def build(cls: type[T], values: Mapping[str, object]) -> T:
-    """An instance of an options dataclass, from unchecked values."""
+    """Checks these values, and makes an instance of an options dataclass from them."""
     options = options_of(cls)
     for name in values:
         if name not in options:

@@ -66,7 +66,7 @@ class Command:
 def command(
     argument: Argument | None, own: Sequence[Option] = (), passed: Mapping[str, Option] | None = None
 ) -> Callable[[Callable[..., int | None]], Command]:
-    """The function's docstring is the command's help, and what it returns is the exit status."""
+    """Makes a command of a function. Its docstring is the command's help, and what it returns is the exit status."""
     return lambda function: Command(function, argument, own, passed or {})
 
 

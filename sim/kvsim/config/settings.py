@@ -222,7 +222,7 @@ class Settings:
         return self.changed(**{name: one.basic for name, one in SETTINGS.items() if one.basic is not UNDECLARED})
 
     def plain(self) -> dict[str, Any]:
-        """As JSON values that `expand` reads back."""
+        """Returns the settings as JSON values that `expand` reads back."""
         values = vars(self).items()
         return {name: value if isinstance(value, int | float | None) else str(value) for name, value in values}
 

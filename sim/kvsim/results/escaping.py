@@ -9,7 +9,7 @@ def markdown_text(text: str) -> str:
 
 
 def csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula; an apostrophe before it keeps it text."""
+    """Puts an apostrophe before text that starts like a formula, which a spreadsheet would otherwise run."""
     return "'" + value if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value) else value
 
 

@@ -8,7 +8,7 @@ from kvsim.results.escaping import csv_cell, markdown_text, terminal_text
 
 
 def aligned(cells: list[list[str]], left: int = 1) -> str:
-    """Text columns, the first `left` of them flush left. Nothing is wrapped or cut, however narrow the terminal."""
+    """Aligns cells in text columns, the first `left` of them flush left. Nothing is wrapped or cut."""
     cells = [[terminal_text(cell) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [
