@@ -66,12 +66,13 @@ def _checked_trace(table: Any, footer: Any, source: Source) -> Trace:
     if metadata.checksum is None and _second_copy_of_metadata(footer) not in (None, stored):
         raise _damaged(source, "the two copies of its metadata differ")
     required = PLAIN_COLUMNS + SHARING_COLUMNS
-    names = (*required, *metadata.attributes)
-    if not len(table) or any(table[n].type != "int64" or (n in required and table[n].null_count) for n in names):
+    read = {name: table[name] for name in (*required, *metadata.attributes)}
+    has_gaps = any(read[name].null_count for name in required)
+    if not len(table) or has_gaps or any(column.type != "int64" for column in read.values()):
         raise source.error("has no rows, or a column that is not all whole numbers; convert the original again")
-    columns = {name: _as_array(table[name]) for name in names}
+    columns = {name: _as_array(column) for name, column in read.items()}
     trace = _trace_of(columns, metadata, source)
-    if metadata.checksum not in (None, checksum_of(metadata, columns.values())):
+    if metadata.checksum is not None and metadata.checksum != checksum_of(metadata, columns.values()):
         raise _damaged(source, "its content does not match its checksum")
     return trace
 
@@ -96,10 +97,10 @@ def _trace_of(columns: dict[str, Column], metadata: Metadata, source: Source) ->
     other = np.clip(earlier, 0, len(earlier) - 1)
     on_its_lane = (earlier < np.arange(len(known))) & (shared[other] < shared) & (shared <= known[other])
     rules = {
-        "arrival_ns": (np.diff(arrival, prepend=0) >= 0) & (arrival >= 0) & (arrival < 1 << 61),
+        "arrival_ns": (arrival >= np.append(0, arrival[:-1])) & (arrival < 1 << 61),
         "prompt_tokens": (prompt >= 0) & (prompt <= MAX_REQUEST_TOKENS),
         "output_tokens": (output >= 0) & (output <= MAX_REQUEST_TOKENS),
-        "delay_ns": (delay == -1) | ((delay >= 0) & (delay < 1 << 59) & _has_previous(conversation, delay)),
+        "delay_ns": _is_possible_delay(delay, conversation),
         "shared_tokens": (shared <= known) & np.where(earlier < 0, shared == 0, on_its_lane),
     }
     coded = [name for name, stored_as in metadata.attributes.items() if stored_as == "code"]
@@ -118,8 +119,12 @@ def _trace_of(columns: dict[str, Column], metadata: Metadata, source: Source) ->
     return Trace(origin, arrival, prompt, output, conversation, delay, *lanes, metadata.answers_recur, attributes)
 
 
-def _has_previous(conversation: Column, delay_ns: Column) -> Any:
-    return (delay_ns < 0).all() or previous_turn(conversation) >= 0
+def _is_possible_delay(delay_ns: Column, conversation: Column) -> Any:
+    """Tells for each request whether it has no delay, or a delay and a turn that it can follow."""
+    has_none = delay_ns == -1
+    if has_none.all():
+        return has_none
+    return has_none | ((delay_ns >= 0) & (delay_ns < 1 << 59) & (previous_turn(conversation) >= 0))
 
 
 def _as_array(column: Any) -> Column:
