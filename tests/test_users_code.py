@@ -106,6 +106,7 @@ LEAKS = {
     "global": ("N = 0", "def start(self):\n    global N\n    self.stale = N; N += 1"),
     "default": ("", "def start(self, seen=[]): self.stale = bool(seen); seen.append(1)"),
     "helper": ("import helper", "def start(self): self.stale = next(helper.count)"),
+    "importlib": ("import importlib", "def start(self): self.stale = next(importlib.import_module('helper').count)"),
     "lazy": ("", "def start(self):\n    from helper import count\n    self.stale = next(count)"),
 }
 
@@ -134,7 +135,8 @@ def test_a_class_from_a_script_starts_each_simulation_afresh():
         def start(self, default=[]):  # noqa: B006
             global STARTS
             self.stale = self.seen or default or STARTS or next(count) or log or token() or hasattr(self, "mark")
-            self.seen[1] = type(self).mark = STARTS = 1
+            self.seen[1] = type(self).mark = True
+            STARTS += 1
             for one in default, log, token():
                 one.append(self.context.capacity_blocks)
 
@@ -143,7 +145,7 @@ def test_a_class_from_a_script_starts_each_simulation_afresh():
 
     grid = {"capacities": "14blocks,20blocks,30blocks"}
     assert hits(Mine, **grid) == hits(Mine, **grid) == hits("lru", **grid)
-    assert log == [14, 20, 30] * 2  # the script still gets what its class records
+    assert (log, STARTS) == ([14, 20, 30] * 2, 6)  # the script still gets what its class records
 
 
 def test_workers_do_not_get_what_earlier_simulations_left():
@@ -221,6 +223,6 @@ def test_a_bug_in_kvsim_is_not_the_users(write, monkeypatch, bug):
     def broken(*_):
         raise bug("kvsim's own")
 
-    monkeypatch.setattr(runner, "measure", broken)
+    monkeypatch.setattr(runner, "simulate", broken)
     with pytest.raises(bug, match="kvsim's own"):
         rows(write("def rank(self, run): return 0"))

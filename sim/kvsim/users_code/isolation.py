@@ -31,6 +31,9 @@ def isolated(plugins: Plugins, hands_back: bool) -> Iterator[Plugins]:
         _restore_generators(plugins)  # a file may draw from them as it runs
         renewed = {name: plugin.renewed() for name, plugin in plugins.items()}
         _restore_generators(plugins)
+        for plugin in renewed.values():
+            if plugin.recipe:
+                undo.enter_context(plugin.recipe.program.forgetting_neighbours())
         lasting = [plugin for plugin in renewed.values() if not plugin.recipe or plugin.recipe.program.shares_modules]
         with fresh_state([Reach(plugin.prototype) for plugin in lasting], hands_back):
             yield renewed

@@ -4,12 +4,13 @@ Helpers stay out of `sys.modules` under their own names, so that two folders may
 """
 
 import builtins
+import contextlib
 import importlib.util
 import os
 import sys
 import types
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -42,12 +43,20 @@ class Program:
 
     def run(self) -> types.ModuleType:
         """Runs the file, with helpers that nothing has used yet. Call it inside `guarded(search_path)`."""
-        folders, modules = list(sys.path), set(sys.modules)
+        folders = list(sys.path)
+        with self.forgetting_neighbours():
+            module = _Execution(self).module(_MAIN)
+        self.search_path += [path for path in sys.path if path not in folders + self.search_path]
+        return module
+
+    @contextlib.contextmanager
+    def forgetting_neighbours(self) -> Iterator[None]:
+        """Afterwards removes from `sys.modules` the neighbouring files that `importlib` or `pickle` has put there."""
+        modules = set(sys.modules)
         try:
-            return _Execution(self).module(_MAIN)
+            yield
         finally:
-            self.search_path += [path for path in sys.path if path not in folders + self.search_path]
-            for name in set(sys.modules) - modules:  # neighbours that `importlib` or `pickle` brought in
+            for name in set(sys.modules) - modules:
                 if Path(getattr(sys.modules[name], "__file__", None) or "") == self.file.parent / f"{name}.py":
                     del sys.modules[name]
 

@@ -121,6 +121,8 @@ def _signature(value: Any) -> object:
 
 def _merge(original: Any, initial: Any, final: Any, merged: dict[tuple[int, int], Any]) -> Any:
     """Applies to `original` what a simulation did between `initial` and `final`, in place where it can."""
+    if type(original) is type(initial) is type(final) is int:  # taken for a counter
+        return original + final - initial
     if type(original) is not type(final) or original is final or not _is_data(final):
         return final
     if (id(original), id(final)) in merged:
