@@ -1,5 +1,6 @@
 """Compiles the hot modules with mypyc. Without a C compiler the same modules run interpreted."""
 
+import ast
 import os
 import sys
 import tempfile
@@ -8,34 +9,12 @@ from pathlib import Path
 from setuptools import Distribution, Extension, setup
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
+# A module asks to be compiled by ending the first paragraph of its docstring with "Compiled."
 HOT_MODULES = [
-    "traces/kvsim_traces/lanes.py",
-    "traces/kvsim_traces/blocks.py",
-    "traces/kvsim_traces/reuse.py",
-    "traces/kvsim_traces/reading/ledger.py",
-    "policies/kvsim_policies/run.py",
-    "policies/kvsim_policies/support/future.py",
-    "policies/kvsim_policies/support/ghosts.py",
-    "policies/kvsim_policies/support/tree.py",
-    "policies/kvsim_policies/support/utility.py",
-    "policies/kvsim_policies/learned/history.py",
-    "policies/kvsim_policies/learned/ranking.py",
-    "policies/kvsim_policies/token_eviction/cap.py",
-    "sim/kvsim/cache/heap.py",
-    "sim/kvsim/cache/index.py",
-    "sim/kvsim/cache/pool.py",
-    "sim/kvsim/cache/radix.py",
-    "sim/kvsim/cache/sequential.py",
-    "sim/kvsim/cache/states.py",
-    "sim/kvsim/cache/tier.py",
-    "sim/kvsim/cache/copies.py",
-    "sim/kvsim/cache/offload.py",
-    "sim/kvsim/costs/step.py",
-    "sim/kvsim/scheduling/limits.py",
-    "sim/kvsim/fleet/dispatch.py",
-    "sim/kvsim/scheduling/job.py",
-    "sim/kvsim/scheduling/vllm.py",
-    "sim/kvsim/fleet/replica.py",
+    path.as_posix()
+    for root in ("sim", "policies", "traces")
+    for path in sorted(Path(root).glob("kvsim*/**/*.py"))
+    if (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n\n")[0].endswith("Compiled.")
 ]
 
 
@@ -63,7 +42,10 @@ def extensions() -> list[Extension]:
     # The build environment holds none of the run-time dependencies; `mypy` proper checks with them.
     flags = ["--config-file=", "--explicit-package-bases", "--ignore-missing-imports", "--follow-imports=silent"]
     os.environ["MYPYPATH"] = os.pathsep.join(["sim", "policies", "traces"])
-    return mypycify([*flags, *HOT_MODULES], group_name="kvsim_core", debug_level="0")
+    modules = mypycify([*flags, *HOT_MODULES], group_name="kvsim_core", debug_level="0")
+    if sys.platform == "linux":  # lets the compiler inline across the library's functions, properties above all
+        modules[0].extra_compile_args.append("-fno-semantic-interposition")
+    return modules
 
 
 setup(ext_modules=extensions())

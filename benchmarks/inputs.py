@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import kvsim
-from kvsim.config.settings import expand
 from kvsim.deployment.replay_input import ReplayInput
+from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome, simulate
 

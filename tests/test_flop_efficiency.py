@@ -2,10 +2,13 @@
 
 import pytest
 
-from kvsim.cache.pool import BlockPool, BlockTable
+from kvsim.cache.clock import Clock
+from kvsim.cache.pool.pool import BlockPool
+from kvsim.cache.pool.table import BlockTable
 from kvsim.costs.hf_config import load_model
 from kvsim_policies.contract import Context
 from kvsim_policies.flop_efficiency import FlopEfficiency
+from kvsim_policies.request import RequestListener
 from kvsim_traces.blocks import Lane
 
 CHAINS = {"A": (4, 0), "B": (2, 4), "C": (1, 10)}
@@ -19,16 +22,16 @@ def started(model="llama-3.1-8b", **options):
 
 
 def victims(needed, **options):
-    pool = BlockPool(7, started(**options))
+    pool = BlockPool(7, started(**options), Clock(), RequestListener())
     paths = {name: [Lane(index, None, 0)] for index, name in enumerate(CHAINS)}
     for name, (blocks, pool.step) in CHAINS.items():
-        hold = BlockTable(0, paths[name], 0)
-        pool.grow(hold, blocks)
-        pool.name(hold, blocks)
-        pool.release(hold)
+        table = BlockTable(0, paths[name], 0)
+        pool.grow(table, blocks)
+        pool.cache_blocks(table, blocks)
+        pool.release(table)
     pool.grow(BlockTable(0, [], 0), needed)
     blocks = [(name, i) for name, (count, _) in CHAINS.items() for i in range(count)]
-    return " ".join(f"{name}{i}" for name, i in blocks if pool.match(paths[name], i, i + 1) == i)
+    return " ".join(f"{name}{i}" for name, i in blocks if pool.look_up(BlockTable(0, paths[name], 0), i, i + 1) == i)
 
 
 @pytest.mark.parametrize(

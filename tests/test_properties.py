@@ -10,7 +10,11 @@ from hypothesis import strategies as st
 import kvsim
 import oracle
 from helpers import hits, random_rows, random_scheduler, run, seeds, trace_of
+from kvsim.cache.clock import Clock
+from kvsim.cache.pool.pool import BlockPool
+from kvsim.cache.pool.table import BlockTable
 from kvsim_policies import POLICIES
+from kvsim_policies.request import RequestListener
 
 block_sizes = st.sampled_from([2, 4, 8, 12])
 
@@ -38,11 +42,8 @@ class Shredder(kvsim.Policy):
         self.cached -= hi - lo
 
     def reclaim(self, pool, blocks):
-        runs = [run for lane in pool.index.lanes.values() for run in lane]
-        assert sum(run.blocks for run in runs) == self.cached
-        assert {id(run) for run in runs if run.refs == 0} == set(map(id, pool.candidates))
-        assert pool.empty + sum(run.blocks for run in pool.candidates) == pool.free
-        assert pool.empty + self.cached <= pool.capacity
+        assert not any(run.refs for run in pool.candidates)
+        assert blocks <= sum(run.blocks for run in pool.candidates) <= self.cached <= self.context.capacity_blocks
         rng = random.Random(pool.now_s)
         for _ in range(blocks):
             run = rng.choice(pool.candidates)
@@ -109,20 +110,13 @@ def test_online_policies_cannot_see_the_future(policy, seed, size):
         assert [before[column][i] for i in over] == [after[column][i] for i in over]
 
 
-@given(seed=seeds, size=block_sizes)
-def test_every_block_is_free_again_at_the_end(seed, size):
-    pools = []
-
-    class Watcher(kvsim.Policy):
-        def reclaim(self, pool, blocks):
-            pools.append(pool)
-            super().reclaim(pool, blocks)
-
-    blocks = capacity(seed, size)
-    run(trace_of(random_rows(seed), 8), Watcher, blocks, block_size=size, **random_scheduler(seed))
-    runs = [run for lane in pools[0].index.lanes.values() for run in lane]
-    assert pools[0].free == pools[0].empty + sum(run.blocks for run in runs) == blocks
-    assert not any(run.refs for run in runs)
+def test_a_lost_block_is_noticed():
+    """Every simulation ends by counting its blocks, so the other tests check that too."""
+    pool = BlockPool(4, kvsim.Policy(), Clock(), RequestListener())
+    pool.check()
+    pool.grow(BlockTable(0, [], 0), 1)
+    with pytest.raises(AssertionError, match="blocks were lost"):
+        pool.check()
 
 
 @given(seed=seeds, size=block_sizes)

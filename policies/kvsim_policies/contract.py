@@ -4,12 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from kvsim_policies.request import RequestInfo
 from kvsim_policies.run import Release, Run
 from kvsim_policies.support.future import Future
 
 
 class PolicyError(RuntimeError):
     """A policy broke the contract."""
+
+    def __init__(self, message: str, policy: "Policy | None" = None) -> None:
+        super().__init__(message, policy)  # SimPy copies an exception from its arguments
+        self.policy = policy
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class ModelShape(Protocol):
@@ -47,7 +55,7 @@ class Evictor(Protocol):
 
     @property
     def candidates(self) -> Sequence[Run]:
-        """The runs that may be evicted, in no order. `evict` and `rerank` may change this list."""
+        """The runs that may be evicted, in no order. It is read-only, and `evict` and `rerank` may change it."""
 
     def lowest(self, queue: int = 0) -> Run | None:
         """The candidate of the lowest rank in a queue."""
@@ -105,6 +113,12 @@ class Policy:
         """Frees exactly `blocks` blocks through `pool.evict`. Override it where ranks change while runs sit idle."""
         while blocks:
             blocks -= evict_tail(pool, first_candidate(pool, *range(self.queues)), blocks)
+
+    def on_arrival(self, request: RequestInfo) -> None:
+        """A request has joined the queue of a replica that this cache serves."""
+
+    def on_admit(self, request: RequestInfo) -> None:
+        """A request is admitted, or admitted again after a preemption. The calls of `on_hit` for it follow."""
 
     def on_store(self, run: Run) -> None:
         """New blocks were cached. They are pinned until their request ends."""

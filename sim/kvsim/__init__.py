@@ -9,6 +9,7 @@ from kvsim.fleet.routers import Router
 from kvsim.results.gate import Check
 from kvsim_base.errors import InputError
 from kvsim_policies.contract import Evictor, Policy
+from kvsim_policies.request import RequestInfo
 from kvsim_policies.run import Release, Run
 from kvsim_traces.load import load_trace
 from kvsim_traces.trace import Trace
@@ -23,6 +24,7 @@ __all__ = [
     "Policy",
     "Release",
     "ReplicaView",
+    "RequestInfo",
     "Router",
     "Run",
     "Trace",

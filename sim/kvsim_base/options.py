@@ -135,6 +135,11 @@ def text(value: object) -> str:
     return str(value).strip()
 
 
+def lower_case(value: object) -> str:
+    """For a name that is looked up later."""
+    return text(value).lower()
+
+
 def _to_float(value: object) -> float:
     try:
         return float(str(value))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Final
+
+from kvsim_base.compiled import keep_docstring, keep_final
 from kvsim_base.interrupts import heed_ctrl_c
 
 
@@ -9,9 +12,9 @@ class Lane:
     """The blocks from `first` on that one request was the first to bring. A block is named (lane, position)."""
 
     def __init__(self, id: int, parent: Lane | None, first: int) -> None:
-        self.id = id  # negative for a lane that is private to one request's answer
-        self.parent = parent
-        self.first = first
+        self.id: Final = id  # negative for a lane that is private to one request's answer
+        self.parent: Final = parent
+        self.first: Final = first
 
     def path(self) -> list[Lane]:
         """The lanes that lead to this one, root first. Each holds the path's blocks up to the next one's first."""
@@ -24,7 +27,13 @@ class Lane:
         return path
 
 
+keep_docstring(Lane)
+keep_final(Lane)
+
+
 class Request:
+    """One row of a trace. Its blocks lie on the path of lanes that ends at `tip`."""
+
     def __init__(
         self, index: int, arrival_ns: int, prompt_tokens: int, output_tokens: int, answer_recurs: bool, tip: Lane
     ) -> None:
@@ -38,6 +47,8 @@ class Request:
 
 
 class BlockedTrace:
+    """A trace's requests and lanes, with the lanes' starts rounded to blocks of one size."""
+
     def __init__(
         self,
         block_size: int,

@@ -136,15 +136,15 @@ class History:
             self.lru.reuse(node, end)
             if end < node.hi:
                 piece = Piece(release.path, node.lo, end, earlier, node.born)
-                piece.hits, piece.tick = node.hits, node.tick
+                piece._hits, piece._tick = node.hits, node.tick
                 node.split(piece)
                 self._describe(node, True)
                 visit.forked = True
             if pieces and len(pieces[-1].children) == 1:
                 pieces.pop().merge_into(piece)
-            piece.hits += int(not again)
+            piece._hits += int(not again)
             piece.gap = self.now - piece.tick
-            piece.tick = self.now
+            piece._tick = self.now
             piece.visit = visit
             piece.is_answer = False
             pieces.append(piece)

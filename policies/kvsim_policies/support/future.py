@@ -5,8 +5,9 @@ from __future__ import annotations
 from itertools import accumulate
 
 from kvsim_base.interrupts import heed_ctrl_c
+from kvsim_policies.request import RequestListener
 from kvsim_policies.run import Run
-from kvsim_traces.blocks import BlockedTrace, Lane
+from kvsim_traces.blocks import BlockedTrace, Lane, Request
 
 
 class _Use:
@@ -44,16 +45,29 @@ class Uses:
                 lane = lane.parent
 
 
-class Future:
+class Future(RequestListener):
     """One cache's view of the lookups still to come."""
 
-    def __init__(self, uses: Uses, capacity_blocks: int, turn: int = 0, of_turns: int = 1) -> None:
+    def __init__(
+        self, uses: Uses, capacity_blocks: int, arrival_ns: list[int], turn: int = 0, of_turns: int = 1
+    ) -> None:
+        self._capacity_blocks = capacity_blocks
+        self._arrival_ns = arrival_ns  # at any replica, and negative until then; the simulation fills it in
         self._turn = turn  # behind a round-robin router it sees every `of_turns`-th request
         self._of_turns = of_turns
-        self.admitted = -1  # the latest request that has made its lookup; the cache keeps this current
         self._never = uses.requests
         self._upcoming = uses.first.copy()
-        self._capacity_blocks = capacity_blocks
+        self._is_waiting = [False] * uses.requests
+        self._latest = -1  # of the requests admitted here, the last to have arrived
+        self._latest_ns = -1
+
+    def arrive(self, request: Request, arrival_ns: int) -> None:
+        self._is_waiting[request.index] = True
+
+    def admit(self, request: Request, arrival_ns: int) -> None:
+        self._is_waiting[request.index] = False
+        if not self._is_past(request.index):
+            self._latest, self._latest_ns = request.index, self._arrival_ns[request.index]
 
     def urgency(self, run: Run) -> int:
         """Minus the next request to look up the run's last block; minus the number of requests if none will."""
@@ -69,11 +83,21 @@ class Future:
             use = self._reaching(use.further, position)
         return position
 
+    def _is_past(self, request: int) -> bool:
+        """Whether it has been admitted here, or has gone elsewhere while a later arrival was admitted here."""
+        arrival_ns = self._arrival_ns[request]
+        came_by_then = request <= self._latest if arrival_ns == self._latest_ns else arrival_ns < self._latest_ns
+        return came_by_then and arrival_ns >= 0 and not self._is_waiting[request]
+
+    def _will_come(self, use: _Use) -> bool:
+        is_for_here = use.needs_blocks <= self._capacity_blocks and use.request % self._of_turns == self._turn
+        return is_for_here and not self._is_past(use.request)
+
     def _pending(self, lane: Lane) -> _Use | None:
         if lane.id < 0:
             return None
         use = self._upcoming[lane.id]
-        while use is not None and use.request <= self.admitted:
+        while use is not None and self._is_past(use.request):
             use = use.later
         self._upcoming[lane.id] = use
         return use
@@ -83,7 +107,7 @@ class Future:
         while use is not None:
             if use.end <= position:
                 use = use.further
-            elif use.needs_blocks > self._capacity_blocks or use.request % self._of_turns != self._turn:
+            elif not self._will_come(use):
                 use = use.later
             else:
                 break

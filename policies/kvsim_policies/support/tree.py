@@ -31,6 +31,15 @@ class Node(Run):
             lane = lane.parent
         return self.lo
 
+    def descendants(self) -> list[Node]:
+        """All nodes below this one, in preorder."""
+        nodes, stack = [], list(self.children.values())[::-1]
+        while stack:
+            node = stack.pop()
+            nodes.append(node)
+            stack += list(node.children.values())[::-1]
+        return nodes
+
     def adopt(self, child: Node) -> None:
         """A child with the key of an earlier one takes its place in the order."""
         child.above = self
@@ -45,7 +54,7 @@ class Node(Run):
         """Hands its first blocks to a new node, and keeps the rest."""
         if self.above is not None:
             self.above.adopt(upper)
-        self.lo = upper.hi
+        self._lo = upper.hi
         lane = self.lane
         while lane.first > self.lo and lane.parent is not None:
             lane = lane.parent
@@ -54,7 +63,7 @@ class Node(Run):
 
     def merge_into(self, child: Node) -> None:
         """Hands all its blocks to its only child, and leaves the tree."""
-        child.lo, child.first_lane = self.lo, self.first_lane
+        child._lo, child.first_lane = self.lo, self.first_lane
         if self.above is not None:
             self.above.adopt(child)
             self.above = None

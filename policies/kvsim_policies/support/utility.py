@@ -6,7 +6,7 @@ A run has one recency, and efficiency rises with depth, so utility rises along a
 from collections.abc import Callable
 from typing import Any
 
-from kvsim_policies.run import Run
+from kvsim_policies.run import Candidates, Run
 
 
 class _Head:
@@ -31,7 +31,7 @@ class Utility:
 
     def scale(self, candidates: Any) -> None:
         """Sets the min-max scales. They hold for all victims of one eviction."""
-        runs: list[Run] = candidates
+        runs = _listed(candidates)
         oldest = newest = runs[0].step
         lo, hi = runs[0].lo, runs[0].hi
         for run in runs:
@@ -49,11 +49,11 @@ class Utility:
 
     def lowest_tail(self, candidates: Any, leaves: bool) -> Run:
         """The run whose last block has the lowest utility; on a tie the deeper, then the older copy."""
-        runs: list[Run] = candidates
+        runs = _listed(candidates)
         best = runs[0]
         lowest = 1e300
         for run in runs:
-            if not (leaves and run.idle_children):
+            if run.is_leaf or not leaves:
                 utility = self._of(run, run.hi - 1)
                 if utility < lowest or (utility == lowest and (-run.hi, run.born) < (-best.hi, best.born)):
                     best, lowest = run, utility
@@ -61,7 +61,7 @@ class Utility:
 
     def lowest_heads(self, candidates: Any, blocks: int) -> list[tuple[Run, int]]:
         """The `blocks` lowest blocks, as counts from the heads of runs."""
-        runs: list[Run] = candidates
+        runs = _listed(candidates)
         least = 1e300
         for run in runs:
             least = min(least, self._of(run, run.lo))
@@ -94,6 +94,10 @@ class Utility:
     def _of(self, run: Run, position: int) -> float:
         recency = (run.step - self._oldest) * self._per_step
         return recency + (self._efficiencies[position] - self._least) * self._per_efficiency
+
+
+def _listed(candidates: Any) -> list[Run]:
+    return candidates._runs if isinstance(candidates, Candidates) else list(candidates)
 
 
 def _lower(a: _Head, b: _Head) -> bool:

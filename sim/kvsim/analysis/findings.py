@@ -95,7 +95,7 @@ class Findings:
     def _headroom(self, best: Result, group: list[Result]) -> list[str]:
         settings = best.settings
         ceiling = f"An unlimited cache would hit {best.hits.ceiling_hit_rate:.1%}."
-        if settings.engine != "vllm" or not best.scenario.routes_in_turn:
+        if not best.scenario.engine.runs_belady or not best.scenario.routes_in_turn:
             return [ceiling]
         bound = next(filter(is_offline, group), None) or self._run_as("belady", [best])[0]
         if bound is None:

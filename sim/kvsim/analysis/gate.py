@@ -8,10 +8,11 @@ from typing import Any
 from kvsim.analysis.points import resolve_all, run_study
 from kvsim.config.inputs import input_files
 from kvsim.config.paths import folder_of, found_from
-from kvsim.config.settings import SETTINGS, Settings, expand
+from kvsim.config.settings import SETTINGS, Settings
 from kvsim.results.baseline import read_baseline
 from kvsim.results.gate import Check
 from kvsim.results.study import Study
+from kvsim.simulation.grid import expand
 from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError
 from kvsim_base.options import UNDECLARED

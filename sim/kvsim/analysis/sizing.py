@@ -21,7 +21,7 @@ def capacity_range(sweep: Sweep, points: list[Settings], count: int) -> list[str
     longest = most = 1
     for settings in points:
         try:
-            stack, size = sweep.runner.workload(settings).lru_stack, settings.block_size
+            stack, size = sweep.runner.replay_input(settings).lru_stack, settings.block_size
         except InputError:  # this setup's rows will say why
             continue
         allowance = _STATES_ALLOWANCE if settings.model.mamba_layers else 1

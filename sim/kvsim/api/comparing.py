@@ -6,8 +6,9 @@ from typing import Any, Unpack
 from kvsim.api.comparison import Comparison
 from kvsim.api.keywords import CompareKeywords, SettingKeywords, lists_keywords
 from kvsim.api.plan import POINTS, CurvePlan, Plan
-from kvsim.config.settings import SETTINGS, expand
+from kvsim.config.settings import SETTINGS
 from kvsim.results.break_even import break_even_document
+from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.errors import InputError

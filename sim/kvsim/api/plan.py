@@ -8,7 +8,8 @@ from kvsim.analysis.sizing import capacity_range, sizing_rows
 from kvsim.api.comparison import Comparison
 from kvsim.config.idle import idle_warnings
 from kvsim.config.inputs import input_files
-from kvsim.config.settings import SETTINGS, expand
+from kvsim.config.settings import SETTINGS
+from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
 from kvsim_base.errors import InputError

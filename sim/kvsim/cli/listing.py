@@ -8,6 +8,7 @@ from kvsim.cli.output import show
 from kvsim.config.plugins import find_class
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
+from kvsim.engines import ENGINES
 from kvsim.fleet.routers import ROUTERS, Router
 from kvsim.results.grids import aligned
 from kvsim_base.errors import unknown
@@ -25,6 +26,11 @@ def _classes(title: str, table: dict[str, str], base: type) -> str:
         options = [f"{key}={str(p.default).lower()}" for key, p in inspect.signature(cls).parameters.items()]
         rows.append([name, " ".join(options), (cls.__doc__ or "").partition("\n")[0]])
     return aligned(rows, left=3)
+
+
+def _engines() -> str:
+    rows = [[name, (engine.__doc__ or "").partition("\n")[0]] for name, engine in ENGINES.items()]
+    return aligned([["engine", "what it follows"], *rows], left=2)
 
 
 def _models() -> str:
@@ -55,6 +61,7 @@ def _public_traces() -> str:
 _TOPICS: dict[str, Callable[[], str]] = {
     "policies": lambda: _classes("policy", POLICIES, Policy),
     "routers": lambda: _classes("router", ROUTERS, Router),
+    "engines": _engines,
     "models": _models,
     "gpus": _gpus,
     "formats": _formats,

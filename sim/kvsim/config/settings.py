@@ -1,7 +1,5 @@
 """Every setting of a simulation, declared once for its flag, its TOML key and its Python argument."""
 
-import itertools
-import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -13,16 +11,14 @@ from kvsim.costs.gpu import Gpu, load_gpu
 from kvsim.costs.hf_config import load_model
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
-from kvsim.engines import ENGINE_DEFAULTS
 from kvsim.fleet.routers import ROUTERS, Router
 from kvsim_base import units
-from kvsim_base.errors import InputError, unknown
-from kvsim_base.options import UNDECLARED, Option, choice, integer, number, option, options_of, switch
+from kvsim_base.errors import InputError
+from kvsim_base.options import UNDECLARED, Option, choice, integer, lower_case, number, option, options_of, switch
 from kvsim_base.units import Capacity
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
 
-_MAX_RUNS = 100_000
 _CACHE, _HARDWARE, _REPLAY, _SCHEDULER = "Cache", "Model and GPU", "Replay", "Scheduler, as in vLLM"
 _TIERS, _FLEET = "Lower tiers", "Fleet"
 
@@ -72,9 +68,7 @@ class Settings:
         harmless=True,
     )
     block_size: int = option(16, integer(1, 1 << 20), "Tokens in a block of the pool.", _CACHE, harmless=True)
-    engine: str = option(
-        "vllm", choice(*ENGINE_DEFAULTS), "Whose cache rules: vllm, sglang or marconi.", _CACHE, harmless=True
-    )
+    engine: str = option("vllm", lower_case, "Whose rules to follow; see `kvsim list engines`.", _CACHE, harmless=True)
     state_fraction: float = option(
         0.5,
         number(0.001, 0.999),
@@ -228,20 +222,6 @@ class Settings:
 
 
 SETTINGS = options_of(Settings)
-
-
-def expand(values: Mapping[str, object]) -> list[Settings]:
-    """Every combination of the values. Any setting takes a list, or text with commas; the policy varies fastest."""
-    for name in values:
-        if name not in SETTINGS:
-            raise unknown("setting", name, SETTINGS)
-    values = {name: value for name, value in values.items() if value is not None}
-    for engine in values_of(SETTINGS["engine"], values.get("engine")):
-        values = ENGINE_DEFAULTS[engine] | values
-    axes = {name: values_of(setting, values.get(name)) for name, setting in reversed(SETTINGS.items())}
-    if (runs := math.prod(map(len, axes.values()))) > _MAX_RUNS:
-        raise InputError(f"the settings combine to {runs:,} runs, above the limit of {_MAX_RUNS:,}; list fewer values")
-    return [Settings(**dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
 
 
 def values_of(setting: Option, value: object) -> list[Any]:

@@ -3,7 +3,7 @@
 import bisect
 from dataclasses import dataclass
 
-from kvsim.cache.copies import Link
+from kvsim.cache.tiers.copies import Link
 from kvsim.costs.step import StepCost, recompute_ns
 
 LONGEST_TOKENS = 1 << 17

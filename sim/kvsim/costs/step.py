@@ -93,7 +93,8 @@ class Batch:
     def __init__(self, cost: StepCost) -> None:
         self._cost = cost
         self.tokens = 0
-        self.emitting = 0
+        self.even_steps = 1 << 40  # for this many steps of the same decodes, each is longer by `growth_ps`
+        self._emitting = 0
         self._decoding = 0
         self._context_tokens = 0
         self._window_tokens = 0
@@ -104,7 +105,7 @@ class Batch:
         """Adds a sequence that computes `tokens` tokens on top of the KV of `before`."""
         self.tokens += tokens
         if emits:
-            self.emitting += 1
+            self._emitting += 1
         if tokens > 1:
             self._prefill_s += self._cost.prefill_s(before, tokens)
             return
@@ -113,21 +114,22 @@ class Batch:
         if before < self._cost.window_tokens:
             self._window_tokens += before
             self._inside_window += 1
+            self.even_steps = min(self.even_steps, self._cost.window_tokens - before)
         else:
             self._window_tokens += self._cost.window_tokens
 
     def duration_ps(self) -> int:
         cost = self._cost
         seconds = cost.dense.at(self.tokens) + self._prefill_s
-        if self.emitting:
-            seconds += cost.sampling.at(self.emitting)
+        if self._emitting:
+            seconds += cost.sampling.at(self._emitting)
         if self._decoding:
             seconds += cost.decode.at(self._decoding)
         contexts_ps = self._context_tokens * cost.full_context_ps + self._window_tokens * cost.window_context_ps
         return max(int(seconds * PS_PER_S + 0.5), PS_PER_NS) + contexts_ps
 
     def growth_ps(self) -> int:
-        """How much longer this batch of decodes takes at its next step, if no sequence reaches the window's size."""
+        """How much longer this batch of decodes takes at its next step."""
         return self._decoding * self._cost.full_context_ps + self._inside_window * self._cost.window_context_ps
 
 
@@ -136,9 +138,8 @@ def recompute_ns(cost: StepCost, before: int, tokens: int, chunk_tokens: int) ->
     alone = Batch(cost)
     alone.add(before + tokens, 1, True)
     total_ps, end = -alone.duration_ps(), before + tokens + 1
-    stride = max(
-        tokens // chunk_tokens // 32, 1
-    )  # a chunk's time is linear in its place, so a middle one speaks for many
+    # A chunk's time is linear in its place, so a middle one speaks for many.
+    stride = max(tokens // chunk_tokens // 32, 1)
     while before < end:
         batch, chunk = Batch(cost), min(end - before, chunk_tokens)
         count = stride if before + stride * chunk < end else 1

@@ -7,11 +7,14 @@ import numpy as np
 from kvsim.cache.lru_stack import LruStack
 from kvsim.config.settings import Settings
 from kvsim_base.errors import InputError
+from kvsim_policies.request import RequestFacts
 from kvsim_policies.support.future import Uses
 from kvsim_traces.trace import Column, Trace, previous_turn, scale_ns
 
 
 class ReplayInput:
+    """Makes each of its views of the trace when that is first asked for."""
+
     def __init__(self, trace: Trace, settings: Settings) -> None:
         self.key = self.key_of(settings)
         self.trace = trace.head(settings.limit)
@@ -24,6 +27,11 @@ class ReplayInput:
     @staticmethod
     def key_of(settings: Settings) -> object:
         return settings.limit, settings.block_size, settings.speedup
+
+    @functools.cached_property
+    def facts(self) -> RequestFacts:
+        attributes = {name: attribute.values() for name, attribute in self.trace.attributes.items()}
+        return RequestFacts(self.trace.conversation.tolist(), attributes)
 
     @functools.cached_property
     def uses(self) -> Uses:

@@ -1,17 +1,17 @@
-"""The SimPy world: arrivals, the router, the replicas, the links that carry their copies, and a sampler."""
+"""The SimPy world: arrivals, the router, the replicas, their copies, and a sampler."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Generator
-from typing import Any
 
 import simpy
 
-from kvsim.cache.copies import Copy, Link
-from kvsim.fleet.clock import Alarm, Phase
+from kvsim.cache.clock import Clock
+from kvsim.cache.records import NEVER
+from kvsim.cache.tiers.copies import Copy
+from kvsim.fleet.alarms import Alarm, Phase
 from kvsim.fleet.dispatch import Dispatcher
 from kvsim.fleet.replica import Replica
-from kvsim.scheduling.job import NEVER, Log
+from kvsim.scheduling.log import RequestLog
 from kvsim_traces.blocks import Request
 
 Process = Generator[simpy.Event, None, None]
@@ -21,13 +21,16 @@ _END_OF_TIME_NS = 1 << 61
 
 
 class Cluster:
+    """Delivers each request to its replica when it arrives, and samples the replicas until all is done."""
+
     def __init__(
         self,
         replicas: list[Replica],
         dispatcher: Dispatcher,
         requests: list[Request],
         next_turns: dict[int, tuple[int, int]],  # by request: the turn that waits for its end, and that turn's delay
-        log: Log,
+        log: RequestLog,
+        clock: Clock,
     ) -> None:
         self.env = simpy.Environment()
         self.log = log
@@ -35,14 +38,15 @@ class Cluster:
         """The SAMPLED figures at even intervals, summed over the replicas."""
         self.quiet_until_ns = 0
         """Nothing will touch a replica before this time, so it need not wake SimPy for each step."""
-        self.links: dict[Link, simpy.Resource] = defaultdict(functools.partial(simpy.Resource, self.env))
+        self.clock = clock
+        self.copies_under_way = 0
         self._servers = [_Server(self, replica, index) for index, replica in enumerate(replicas)]
         self._dispatcher = dispatcher
         self._requests = requests
         self._next_turns = next_turns
         self._next_arrival_ns = self._next_sample_ns = 0
         # Copies and closed loops let one replica's step cause events, so nothing is known to be quiet.
-        self._foreseeable = not next_turns and replicas[0].scheduler.offload is None
+        self._foreseeable = not next_turns and all(replica.scheduler.outbox is None for replica in replicas)
         log.reports_ends = bool(next_turns)
 
     def run(self, progress: Callable[[int], None]) -> None:
@@ -93,7 +97,7 @@ class Cluster:
             progress(self.log.ended)
             if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._requests):
                 raise RuntimeError("the simulation stalled with requests left")
-            if self.log.ended == len(self._requests) and not any(x.users or x.queue for x in self.links.values()):
+            if self.log.ended == len(self._requests) and not self.copies_under_way:
                 return
             if len(self.samples) > 2 * _SAMPLES:  # the queue outlasts the trace: halve the resolution
                 self.samples = self.samples[::2]
@@ -110,8 +114,7 @@ class _Server:
         self._cluster = cluster
         self._env = cluster.env
         self._log = cluster.log
-        self._offload = replica.scheduler.offload
-        self._outbox = self._offload.outbox if self._offload else []
+        self._outbox = [] if replica.scheduler.outbox is None else replica.scheduler.outbox
         self._index = index
         self._alarm: Alarm | None = None  # any other that fires has been superseded
         self._alarm_for_ns = NEVER
@@ -153,22 +156,20 @@ class _Server:
         if self._log.just_ended:
             self._cluster.release_next_turns()
         for copy in self._outbox:
-            turn = self._cluster.links[copy.link].request()
-            turn.callbacks.append(functools.partial(self._start_copy, copy))
+            # Of copies that end together, the one that started first lands first.
+            start_ns = copy.end_ns - copy.link.duration_ns(copy.blocks)
+            Alarm(self._env, copy.end_ns, Phase.LANDING + start_ns, functools.partial(self._land, copy))
+        self._cluster.copies_under_way += len(self._outbox)
         self._outbox.clear()
 
-    def _start_copy(self, copy: Copy, turn: Any) -> None:
-        end_ns = int(self._env.now) + copy.link.duration_ns(copy.blocks)
-        Alarm(self._env, end_ns, Phase.LANDING, functools.partial(self._land, copy, turn, end_ns))
-
-    def _land(self, copy: Copy, turn: Any, now_ns: int, _: Alarm) -> None:
-        assert self._offload is not None
-        turn.resource.release(turn)
-        touches_gpu = self._offload.touches_gpu(copy)
-        if touches_gpu:
-            self.replica.interrupt(now_ns)
-        self._offload.land(copy, now_ns)
+    def _land(self, copy: Copy, _: Alarm) -> None:
+        scheduler = self.replica.scheduler
+        if is_awaited := scheduler.waits_for(copy):
+            self.replica.interrupt(copy.end_ns)
+        self._cluster.copies_under_way -= 1
+        self._cluster.clock.now_ns = copy.end_ns
+        scheduler.land(copy)
         if self._outbox:
             self._pass_on()
-        if touches_gpu:
+        if is_awaited:
             self.refresh()

@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Final
 
-from kvsim.cache.offload import Offload
-from kvsim.cache.pool import BlockPool
+from kvsim.cache.interface import PrefixCache
+from kvsim.cache.records import Records
 from kvsim.fleet.replica import Replica
-from kvsim_traces.blocks import Lane, Request, index_at
+from kvsim_base.compiled import keep_docstring
+from kvsim_policies.request import RequestFacts, RequestInfo
+from kvsim_traces.blocks import Request, index_at
 
 _RECENT_A_REPLICA: Final = 8
 
@@ -16,83 +18,87 @@ class RouterError(RuntimeError):
     """A router broke the contract."""
 
 
-class Arrival:
-    """A request at the router. Its output length is not known yet."""
+class Arrival(RequestInfo):
+    """A request at the router: a `RequestInfo`, with `index`, `time_s`, `prompt_tokens`, `conversation`, `attributes`.
 
-    def __init__(self, request: Request, block_size: int, conversation: int, time_ns: int) -> None:
-        self.index = request.index
-        self.prompt_tokens = request.prompt_tokens
-        self.conversation: int | None = conversation if conversation >= 0 else None
-        self.time_s = time_ns / 1e9
-        self._time_ns = time_ns
+    `prefix(tokens)` returns a key that is equal for prompts whose first `tokens` are equal, to the block.
+    """
+
+    def __init__(self, request: Request, time_ns: int, facts: RequestFacts, block_size: int) -> None:
+        super().__init__(request, time_ns, facts)
         self._block_size = block_size
-        self._tip = request.tip
-        self._lanes: list[Lane] = []
 
     def prefix(self, tokens: int) -> object:
-        """A key that is equal for prompts whose first `tokens` are, to the block."""
+        path = self._request.tip.path()
         position = max(min(tokens, self.prompt_tokens) // self._block_size - 1, 0)
-        return self._path()[index_at(self._path(), position)].id, position
-
-    def _path(self) -> list[Lane]:
-        if not self._lanes:
-            self._lanes = self._tip.path()
-        return self._lanes
+        return path[index_at(path, position)].id, position
 
 
 class ReplicaView:
-    def __init__(self, pool: BlockPool, offload: Offload | None, replica: Replica | None) -> None:
-        self.routed = 0  # requests sent to it so far
+    """A replica as a router sees it. Its fields are read-only.
+
+    load                    Requests running or waiting. Sequential mode has no queues, and counts its latest requests.
+    routed                  Requests sent to it so far.
+    cached_tokens(request)  What a request would hit there now, in any tier. Asking does not count as a use.
+    """
+
+    def __init__(self, cache: PrefixCache, replica: Replica | None) -> None:
+        self._routed = 0
         self._recent = 0
-        self._pool = pool
-        self._offload = offload
+        self._cache = cache
         self._replica = replica
 
     @property
+    def routed(self) -> int:
+        return self._routed
+
+    @property
     def load(self) -> int:
-        """Requests running or waiting. The sequential mode has no queues, and counts its share of the latest."""
         replica = self._replica
-        return self._recent if replica is None else len(replica.scheduler.running) + len(replica.scheduler.waiting)
+        return self._recent if replica is None else len(replica.scheduler.running) + replica.scheduler.waiting_count()
 
     def cached_tokens(self, request: Arrival) -> int:
-        """What the request would hit here now, in any tier. Asking is no use of the blocks."""
         if self._replica is not None:
             self._replica.catch_up(request._time_ns)
-        size = request._block_size
-        path, limit = request._path(), (request.prompt_tokens - 1) // size
-        self._pool.now_ns = request._time_ns
-        end = self._pool.match(path, 0, limit)
-        if self._pool.states is not None:
-            end = self._pool.states.deepest(path, end)
-        return (end if self._offload is None else self._offload.find(path, end, limit).disk) * size
+        return self._cache.cached_tokens(request._request)
 
 
 class Dispatcher:
+    """Asks a router where each request goes, checks the answer, and records it."""
+
     def __init__(
-        self, route: Callable[..., Any], views: list[ReplicaView], block_size: int, conversations: list[int]
+        self,
+        route: Callable[..., Any],
+        views: list[ReplicaView],
+        facts: RequestFacts,
+        block_size: int,
+        records: Records,
     ) -> None:
-        self.chosen = [0] * len(conversations)  # by request
+        self._chosen = records.column("replica") if len(views) > 1 else []
         self._route = route
         self._views = views
         self._shown = tuple(views)
+        self._facts = facts
         self._block_size = block_size
-        self._conversations = conversations
         self._recent: deque[ReplicaView] = deque()
 
     def dispatch(self, request: Request, now_ns: int) -> int:
         views = self._views
         if len(views) == 1:
             return 0
-        arrival = Arrival(request, self._block_size, self._conversations[request.index], now_ns)
-        answer = self._route(arrival, self._shown)
+        answer = self._route(Arrival(request, now_ns, self._facts, self._block_size), self._shown)
         index: int = answer if isinstance(answer, int) else int(answer) if hasattr(answer, "__index__") else -1
         if not 0 <= index < len(views):
             raise RouterError(f"route returned {answer!r}; it must return a replica's index, 0 to {len(views) - 1}")
-        self.chosen[request.index] = index
+        self._chosen[request.index] = index
         view = views[index]
-        view.routed += 1
+        view._routed += 1
         view._recent += 1
         self._recent.append(view)
         if len(self._recent) > _RECENT_A_REPLICA * len(views):
             self._recent.popleft()._recent -= 1
         return index
+
+
+keep_docstring(Arrival)
+keep_docstring(ReplicaView)

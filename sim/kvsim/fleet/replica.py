@@ -1,15 +1,12 @@
-"""One engine's steps in time, with the decode jump. Compiled.
-
-While all requests only decode, the coming steps are known: the replica plans them as one stretch and sleeps to its
-end. Planned steps take effect only as time passes them, so whatever touches the replica first calls `catch_up` to look
-or `interrupt` to change something, and finds just what single steps would have left.
-"""
+"""One engine's steps in time, with the decode jump. Compiled."""
 
 from typing import Final
 
-from kvsim.costs.step import PS_PER_NS, Batch, StepCost, times
-from kvsim.scheduling.job import NEVER
-from kvsim.scheduling.vllm import Scheduler
+from kvsim.cache.clock import Clock
+from kvsim.cache.records import NEVER
+from kvsim.costs.step import PS_PER_NS, times
+from kvsim.scheduling.interface import Scheduler
+from kvsim.scheduling.step import Step
 from kvsim_traces.blocks import Request
 
 _STEPS_PER_CALL: Final = 2000  # compiled code hears no Ctrl-C until it returns
@@ -17,49 +14,54 @@ _LONGEST_JUMP: Final = 4096
 
 
 class Replica:
-    def __init__(self, scheduler: Scheduler, cost: StepCost, jump: bool) -> None:
+    """Has a scheduler plan steps, runs them back to back, and hands each back when it ends.
+
+    While all requests only decode, the coming steps are known, so the replica sleeps through them as one *jump*. They
+    take effect only as time passes them. So whatever touches the replica first calls `catch_up` to look, or `interrupt`
+    to change something, and finds just what single steps would have left.
+    """
+
+    def __init__(self, scheduler: Scheduler, clock: Clock, jumps: bool) -> None:
         self.scheduler = scheduler
-        self.pool = scheduler.pool
-        self.wake_ns = NEVER  # when the step under way and those planned end; NEVER between steps
+        self.wake_ns = NEVER  # when it next has a step to complete; NEVER between steps
         self.peak_blocks = 0
         self.peak_running = 0
-        self._cost = cost
-        self._jump = jump
-        self._step_end_ns = 0
+        self._clock = clock
+        self._jumps = jumps
+        self._in_flight: list[Step] = []  # planned and not yet completed, oldest first
+        self._busy_until_ns = 0  # the end of the latest of them
         self._carry_ps = 0  # the fraction of a nanosecond that past steps owe
-        self._planned = 0
-        self._next_step_ps = 0
-        self._growth_ps = 0
+        self._jump_steps = 0
+        self._next_step_ps = 0  # the duration of the first of those
+        self._growth_ps = 0  # how much longer each is than the one before
 
     def submit(self, request: Request, now_ns: int) -> None:
-        if not self.scheduler.waiting:  # behind a blocked queue it changes nothing
+        if self.scheduler.newcomer_may_run():
             self.interrupt(now_ns)
-        self.scheduler.log.arrival_ns[request.index] = now_ns
+        self._clock.now_ns = now_ns
         self.scheduler.submit(request)
 
     def begin(self, now_ns: int) -> None:
-        """Starts a step, if there is work."""
-        scheduler = self.scheduler
-        self.pool.now_ns = now_ns
-        batch = Batch(self._cost)
-        scheduler.schedule(batch)
-        if batch.tokens == 0:
-            return
-        offload = scheduler.offload
-        self._step_end_ns = now_ns if offload is None else max(now_ns, offload.room_at_ns)
-        self._account(1, batch.duration_ps())
-        while scheduler.starting:
-            scheduler.log.first_token_ns[scheduler.starting.pop().request] = self._step_end_ns
-        if self._jump and scheduler.settled and batch.emitting == len(scheduler.running):
-            self._plan()
-        self.wake_ns = self._end_after_ns(self._planned)
+        """Starts as many steps as the scheduler may have in flight, if there is work."""
+        scheduler, in_flight = self.scheduler, self._in_flight
+        self._clock.now_ns = now_ns
+        while True:
+            while len(in_flight) < scheduler.depth and scheduler.has_work():
+                self._launch(scheduler.schedule(), now_ns)
+            if not in_flight:
+                return
+            if in_flight[0].end_ns > now_ns:
+                break
+            scheduler.complete(in_flight.pop(0))  # it was empty
+        if self._jumps:
+            self._plan_jump()
+        self.wake_ns = self._completion_ns(self._jump_steps)
 
     def finish(self) -> None:
-        """Ends the step under way and those planned, at `wake_ns`."""
-        self._commit(self._planned)
-        self.pool.now_ns = self.wake_ns
-        self.wake_ns = NEVER
-        self.scheduler.complete()
+        """At `wake_ns`: carries out what is left of the jump, and completes the oldest step."""
+        self._carry_out(self._jump_steps)
+        self._clock.now_ns, self.wake_ns = self.wake_ns, NEVER
+        self.scheduler.complete(self._in_flight.pop(0))
 
     def run_alone(self, until_ns: int) -> None:
         """Works through the steps that end before a time up to which nothing outside can matter."""
@@ -71,75 +73,74 @@ class Replica:
             self.begin(now_ns)
 
     def catch_up(self, now_ns: int) -> None:
-        """Carries out the planned steps that start before now."""
-        lo, hi = 0, self._planned
+        """Carries out the steps of the jump that are planned before now, and sets the clock."""
+        lo, hi = 0, self._jump_steps
         while lo < hi:
             middle = (lo + hi) >> 1
-            if self._end_after_ns(middle) < now_ns:
+            if self._completion_ns(middle) < now_ns:
                 lo = middle + 1
             else:
                 hi = middle
-        self._commit(lo)
+        self._carry_out(lo)
+        self._clock.now_ns = now_ns
 
     def interrupt(self, now_ns: int) -> None:
-        """Drops the planned steps that have not started, which may bring `wake_ns` forward."""
-        if self._planned:
+        """Drops the rest of the jump, which may bring `wake_ns` forward."""
+        if self._jump_steps:
             self.catch_up(now_ns)
-            self._planned = 0
-            self.wake_ns = self._step_end_ns
+            self._jump_steps = 0
+            self.wake_ns = self._completion_ns(0)
 
     def sample(self, now_ns: int) -> tuple[int, int, int, int]:
         """The blocks in use, the idle cached blocks, and the requests running and waiting."""
         self.catch_up(now_ns + 1)
-        pool, scheduler = self.pool, self.scheduler
-        pool.expire(now_ns)
-        return pool.capacity - pool.free, pool.free - pool.empty, len(scheduler.running), len(scheduler.waiting)
+        self._clock.now_ns = now_ns
+        scheduler, cache = self.scheduler, self.scheduler.prefix_cache
+        return cache.used_blocks(), cache.idle_blocks(), len(scheduler.running), scheduler.waiting_count()
 
-    def _plan(self) -> None:
-        scheduler = self.scheduler
-        window = self._cost.window_tokens
-        steps = _LONGEST_JUMP
-        following = Batch(self._cost)
-        for job in scheduler.running:
-            steps = min(steps, job.final_tokens - job.tokens - 1)
-            context = job.done - job.dropped_tokens
-            if context < window:
-                steps = min(steps, window - context)
-            if scheduler.rules.cap is not None:
-                steps = min(steps, scheduler.rules.cap.quiet_tokens(context))
-            following.add(context, 1, True)
-        room = self.pool.empty if self.pool.records_evictions else self.pool.free  # a write-back would delay a step
-        if len(scheduler.running) * scheduler.blocks_for(steps) > room:
-            while steps and scheduler.blocks_to_decode(steps) > room:
-                steps >>= 1
-        self._planned = steps
-        self._next_step_ps = following.duration_ps()
-        self._growth_ps = following.growth_ps()
+    def _launch(self, step: Step, now_ns: int) -> None:
+        self._busy_until_ns = max(self._busy_until_ns, now_ns)
+        if step.batch.tokens:
+            self._busy_until_ns = max(self._busy_until_ns, step.not_before_ns)
+            self._work_for(step.batch.duration_ps())
+        step.end_ns = self._busy_until_ns
+        self._in_flight.append(step)
+        self.scheduler.launch(step)
 
-    def _commit(self, steps: int) -> None:
+    def _plan_jump(self) -> None:
+        if steps := self.scheduler.quiet_steps(_LONGEST_JUMP):
+            batch = self.scheduler.decode_batch()
+            self._jump_steps = min(steps, batch.even_steps)
+            self._next_step_ps = batch.duration_ps()
+            self._growth_ps = batch.growth_ps()
+
+    def _carry_out(self, steps: int) -> None:
         if steps == 0:
             return
-        pool = self.pool
-        at_once = pool.batches or self.scheduler.blocks_to_decode(steps) <= pool.empty
-        stride = steps if at_once else 1
+        stride = steps if self.scheduler.can_decode_at_once(steps) else 1
         for _ in range(steps // stride):
-            pool.now_ns = self._step_end_ns
+            self._clock.now_ns = self._completion_ns(0)
             self.scheduler.decode(stride)
-            self._account(stride, self._planned_ps(stride))
+            # A quiet step is like those in flight, so they stand for the later ones, with later ends.
+            for place, step in enumerate(self._in_flight):
+                step.end_ns = self._completion_ns(stride + place)
+            self._work_for(self._jump_ps(stride))
             self._next_step_ps += times(stride, self._growth_ps)
-        self._planned -= steps
+        self._jump_steps -= steps
 
-    def _account(self, steps: int, duration_ps: int) -> None:
-        pool = self.pool
-        pool.step += steps
+    def _work_for(self, duration_ps: int) -> None:
         total_ps = self._carry_ps + duration_ps
-        self._step_end_ns += total_ps // PS_PER_NS
+        self._busy_until_ns += total_ps // PS_PER_NS
         self._carry_ps = total_ps % PS_PER_NS
-        self.peak_blocks = max(self.peak_blocks, pool.capacity - pool.free)
+        self.peak_blocks = max(self.peak_blocks, self.scheduler.prefix_cache.used_blocks())
         self.peak_running = max(self.peak_running, len(self.scheduler.running))
 
-    def _planned_ps(self, steps: int) -> int:
-        return times(steps, self._next_step_ps) + times(steps * (steps - 1) // 2, self._growth_ps)
+    def _completion_ns(self, place: int) -> int:
+        """When a step ends, counting from 0 through those in flight and on into the jump."""
+        into_jump = place + 1 - len(self._in_flight)
+        if into_jump <= 0:
+            return self._in_flight[place].end_ns
+        return self._busy_until_ns + (self._carry_ps + self._jump_ps(into_jump)) // PS_PER_NS
 
-    def _end_after_ns(self, steps: int) -> int:
-        return self._step_end_ns + (self._carry_ps + self._planned_ps(steps)) // PS_PER_NS
+    def _jump_ps(self, steps: int) -> int:
+        return times(steps, self._next_step_ps) + times(steps * (steps - 1) // 2, self._growth_ps)

@@ -10,7 +10,8 @@ _PREFIX_TOKENS = [16 * 4**power for power in range(7)]
 
 
 def break_even_document(scenario: Scenario) -> Document:
-    cpu, disk, size = scenario.race(from_disk=False), scenario.race(from_disk=True), scenario.settings.block_size
+    cpu, disk = scenario.load_versus_recompute("cpu"), scenario.load_versus_recompute("disk")
+    size = scenario.memory.block_size
     rows = [
         {
             "prefix_tokens": blocks * size,

@@ -1,251 +1,232 @@
-"""vLLM's scheduler: who gets tokens and blocks in a step. It has no clock. Compiled."""
+"""vLLM's scheduler. Compiled."""
 
-from collections import deque
-
-from kvsim.cache.offload import Found, Offload
-from kvsim.cache.pool import BlockPool, BlockTable
-from kvsim.costs.step import Batch, recompute_ns
-from kvsim.scheduling.job import Job, Log
+from kvsim.cache.paged import PagedCache
+from kvsim.cache.records import NEVER
+from kvsim.costs.step import Batch, StepCost
+from kvsim.scheduling.interface import Scheduler
+from kvsim.scheduling.job import Job
 from kvsim.scheduling.limits import SchedulerLimits
-from kvsim_policies.token_eviction.cap import TokenCap
+from kvsim.scheduling.log import RequestLog
+from kvsim.scheduling.queue import WaitingQueue
+from kvsim.scheduling.step import Chunk, Step
 from kvsim_traces.blocks import BlockedTrace, Request
 
 
-class Scheduler:
+class SchedulerParts:
+    """What a scheduler of vLLM's kind is put together from, besides its cache."""
+
     def __init__(
-        self, blocks: BlockedTrace, pool: BlockPool, offload: Offload | None, rules: SchedulerLimits, log: Log
+        self, trace: BlockedTrace, limits: SchedulerLimits, waiting: WaitingQueue, cost: StepCost, log: RequestLog
     ) -> None:
-        self.blocks = blocks
-        self.pool = pool
-        self.offload = offload
-        self.rules = rules
+        self.trace = trace
+        self.limits = limits
+        self.waiting = waiting
+        self.cost = cost
         self.log = log
-        self.waiting: deque[Job] = deque()
-        self.running: list[Job] = []  # in order of latest admission; some may be waiting for a load
-        self.settled = False  # steps only decode until a request arrives or ends, or a copy lands
-        self.starting: list[Job] = []  # those whose first token comes out of the step under way
-        self._to_store: list[Job] = []  # those whose prefill in the step under way is to be written through
-        self._size = blocks.block_size
+
+
+class VllmScheduler(Scheduler):
+    """Spends each step's budget of tokens on the running requests first, and then on those that wait.
+
+    Prefill and decode are one mechanism: a request wants the tokens that it has and that have no KV yet. When blocks
+    run out, a running request is preempted, and computes again what it no longer finds in the cache.
+    """
+
+    def __init__(self, cache: PagedCache, parts: SchedulerParts) -> None:
+        super().__init__(cache, 1)
+        self.cache = cache
+        self.pool = cache.pool
+        self.trace = parts.trace
+        self.limits = parts.limits
+        self.waiting = parts.waiting
+        self.cost = parts.cost
+        self.log = parts.log
+        self._chunk_tokens = 0  # the most that one request gets in the step being planned
+        self._all_fitted = True  # in that step, no running request has been short of blocks
+        self._admission_is_settled = False  # more steps of decoding would admit nobody
+        self._has_work = False
 
     def submit(self, request: Request) -> None:
-        job = Job(request)
+        job = Job(request, self.pool.clock.now_ns, self.trace)
+        self.log.arrival_ns[request.index] = job.arrival_ns
+        self._has_work = True
         if self._can_ever_fit(job):
-            self.waiting.append(job)
+            self.cache.arrive(job)
+            self.waiting.add(job)
         else:
-            self.log.end(job.request)
+            self.log.end(job, NEVER)
 
-    def schedule(self, batch: Batch) -> None:
-        """Fills a batch: running requests first, then the queue in order."""
-        rules = self.rules
-        chunk = rules.batched_tokens
-        if rules.long_prefill_tokens and len(self.running) + len(self.waiting) > 1:
-            chunk = rules.long_prefill_tokens
-        self.settled = self._serve_running(batch, chunk) and self._admit(batch, chunk) and not self._to_store
-        if self.offload is not None:
-            self.offload.spill()
+    def waiting_count(self) -> int:
+        return len(self.waiting.jobs)
 
-    def complete(self) -> None:
-        """Ends a step: each request that has caught up emits a token, and may finish."""
-        if self._to_store:
-            for job in self._to_store:
-                self._write_through(job, min(job.done, job.prompt_tokens))
-            self._to_store.clear()
-        finished = False
+    def has_work(self) -> bool:
+        return self._has_work
+
+    def schedule(self) -> Step:
+        limits, step = self.limits, Step(Batch(self.cost))
+        has_rivals = limits.long_prefill_tokens and len(self.running) + self.waiting_count() > 1
+        self._chunk_tokens = limits.long_prefill_tokens if has_rivals else limits.batched_tokens
+        self._all_fitted = True
+        self._serve_running(step)
+        self._admission_is_settled = self._all_fitted and self._admit_waiting(step)
+        self._has_work = step.batch.tokens > 0
+        if step.batch.tokens:
+            self._count_steps(1)
+        return step
+
+    def launch(self, step: Step) -> None:
+        for chunk in step.chunks:
+            job = chunk.job
+            if chunk.end_token == job.tokens == job.prompt_tokens:
+                self.log.first_token_ns[job.request.index] = step.end_ns
+
+    def complete(self, step: Step) -> None:
+        for chunk in step.chunks:
+            chunk.job.settled_tokens = chunk.end_token
+        for job in step.sampling:
+            job.awaited_results -= 1
+            job.settled_tokens = job.tokens
+            job.tokens += 1
+            if job.tokens == job.final_tokens:
+                self._finish(job)
+            elif job.settled_tokens >= job.shed_at_tokens:
+                self.cache.shed_after_step(job)
+
+    def quiet_steps(self, most: int) -> int:
+        if not self._admission_is_settled:
+            return 0
+        steps = most
         for job in self.running:
-            if job.done == job.tokens:
-                job.tokens += 1
-                if job.tokens == job.final_tokens:
-                    finished = True
-                    if self.blocks.answers_recur:
-                        self._write_through(job, job.done)
-                    self._release(job)
-                    self.log.finish_ns[job.request] = self.pool.now_ns
-                    self.log.end(job.request)
-                elif self.rules.cap is not None and job.done > job.prefill_tokens:
-                    self._drop_blocks(job, self.rules.cap)
-        if finished:
-            self.running = [job for job in self.running if job.tokens < job.final_tokens]
+            if job.awaited_results != self.depth:
+                return 0
+            steps = min(steps, min(job.final_tokens - job.tokens - 1, job.shed_at_tokens - job.computed_tokens))
+        while steps > 0 and not self._decodes_fit(steps, self._blocks_for_jump()):
+            steps >>= 1
+        return max(steps, 0)
+
+    def newcomer_may_run(self) -> bool:
+        return self.waiting.newcomer_may_lead()
+
+    def decode_batch(self) -> Batch:
+        batch = Batch(self.cost)
+        for job in self.running:
+            batch.add(job.computed_tokens - job.dropped_tokens, 1, True)
+        return batch
+
+    def can_decode_at_once(self, steps: int) -> bool:
+        return self.pool.batches or self._decodes_fit(steps, self.pool.empty_blocks)
 
     def decode(self, steps: int) -> None:
-        """Completes the step under way and schedules `steps` more, in which all decode and none finishes early."""
         for job in self.running:
             job.tokens += steps
-            job.done = job.tokens
-            if job.done > job.room:
-                self._grow(job, job.done)
+            job.computed_tokens += steps
+            job.settled_tokens = job.tokens - 1
+            job.cacheable_tokens = job.tokens
+            if job.computed_tokens > job.allocated_tokens:
+                self.cache.grow(job, job.computed_tokens)
+        self._count_steps(steps)
 
-    def blocks_to_decode(self, steps: int) -> int:
-        blocks = 0
-        for job in self.running:
-            blocks += self.blocks_for(job.done + steps - job.room)
-        return blocks
-
-    def blocks_for(self, tokens: int) -> int:
-        return (tokens + self._size - 1) // self._size
-
-    def _can_ever_fit(self, job: Job) -> bool:
-        tokens = job.final_tokens - 1  # the last token never gets KV
-        return (
-            self.blocks_for(self.rules.cap.peak_tokens(job.tokens, tokens) if self.rules.cap else tokens)
-            <= self.pool.capacity
-        )
-
-    def _serve_running(self, batch: Batch, chunk: int) -> bool:
-        """Whether all got the blocks that they needed without a preemption."""
-        running = self.running
-        calm = True
+    def _serve_running(self, step: Step) -> None:
+        running, batch, budget = self.running, step.batch, self.limits.batched_tokens
         index = 0
-        while index < len(running) and batch.tokens < self.rules.batched_tokens:
+        while index < len(running) and batch.tokens < budget:
             job = running[index]
-            tokens = min(min(job.tokens - job.done, self.rules.batched_tokens - batch.tokens), chunk)
-            if job.loading:
+            tokens = self._grantable(job.tokens - job.computed_tokens, step)
+            if job.is_loading:
                 index += 1
-            elif job.done + tokens <= job.room or self.blocks_for(job.done + tokens - job.room) <= self.pool.free:
-                self._grant(job, tokens, batch)
+            elif self._fits(job, tokens):
+                self._grant(job, tokens, step)
                 index += 1
             else:
-                calm = False
-                if running[-1].loading or (self.offload is not None and self.offload.draining):
-                    index += 1  # a copy pins the blocks that it would get, so it sits this step out
+                self._all_fitted = False
+                victim = self.waiting.victim(running)
+                if self._may_preempt(victim):
+                    self._preempt(victim)
                 else:
-                    self._preempt(running.pop())
-        return calm
+                    index += 1
 
-    def _admit(self, batch: Batch, chunk: int) -> bool:
-        """Whether more steps of decoding would admit nobody either."""
-        pool, rules = self.pool, self.rules
-        while self.waiting and len(self.running) < rules.sequences:
-            if batch.tokens == rules.batched_tokens:
+    def _admit_waiting(self, step: Step) -> bool:
+        """Admits from the front of the queue. Returns whether more steps of decoding would admit nobody else."""
+        waiting, limits = self.waiting.jobs, self.limits
+        while waiting and len(self.running) < limits.sequences:
+            if step.batch.tokens == limits.batched_tokens:
                 return False
-            job = self.waiting[0]
-            if job.swapped is not None and job.swapped.copies:
-                return True  # it is still on its way out
-            hold = job.open_hold(self.blocks)
-            hits = pool.match(hold.path, 0, (job.tokens - 1) // self._size)  # the last token is always computed
-            skipped = hits if pool.states is None else pool.states.deepest(hold.path, hits)
-            found = None if self.offload is None else self._find_below(self.offload, job, hits)
-            hit_tokens = skipped * self._size if found is None else self._restored_tokens(job, found)
-            tokens = min(min(job.tokens - hit_tokens, rules.batched_tokens - batch.tokens), chunk)
-            end = max(self.blocks_for(job.tokens if rules.reserve else hit_tokens + tokens), hits)
-            needed = end - hits + pool.matched_idle
-            if needed + (rules.watermark_blocks if self.running else 0) > pool.free:
-                return rules.reserve  # without it, an eviction can shrink what the request must pin
-            self.waiting.popleft()
-            pool.pin(hold, hits)
-            self._record_admission(job, hit_tokens, found)
-            if pool.states is not None:
-                pool.states.touch(hold.path, skipped)
-            job.done, job.room, job.matched_blocks, job.prefill_tokens = hit_tokens, hits * self._size, hits, job.tokens
-            self.running.append(job)
-            if self.offload is not None and found is not None:
-                self._load(self.offload, job, found, end)
-            if not job.loading:
-                self._grant(job, tokens, batch)
+            if not self._try_to_admit(waiting[0], step):
+                return limits.reserves_prompt  # otherwise an eviction can shrink what the request must pin
+            waiting.popleft()
         return True
 
-    def _find_below(self, offload: Offload, job: Job, hits: int) -> Found:
-        """The blocks to load: a swapped request's own, or else what the lower tiers have of its prefix."""
-        if job.swapped is not None:
-            end = max(job.swapped.hold.end, hits)
-            found = Found(hits, end, end)
-        else:
-            found = offload.find(self._hold(job).path, hits, (job.tokens - 1) // self._size)
-        rival, blocks = self.rules.recompute_cost, found.disk - hits
-        if rival is not None and blocks:
-            computing_ns = recompute_ns(rival, hits * self._size, blocks * self._size, self.rules.batched_tokens)
-            if computing_ns < offload.load_ns(found.disk - found.cpu, blocks):
-                return Found(hits, hits, hits)
-        return found
+    def _try_to_admit(self, job: Job, step: Step) -> bool:
+        hit_tokens = self.cache.look_up(job)
+        tokens = self._grantable(job.tokens - hit_tokens, step)
+        if not self._has_room_for(job, hit_tokens + tokens):
+            return False
+        self._admit(job, hit_tokens)
+        self._grant(job, tokens, step)
+        return True
 
-    def _restored_tokens(self, job: Job, found: Found) -> int:
-        """A swap keeps the partial last block too."""
-        return job.done if job.swapped is not None and found.disk > found.gpu else found.disk * self._size
+    def _has_room_for(self, job: Job, chunk_end_token: int) -> bool:
+        needed = self.cache.blocks_to_admit(job, job.tokens if self.limits.reserves_prompt else chunk_end_token)
+        return needed + (self.limits.watermark_blocks if self.running else 0) <= self.pool.free_blocks
 
-    def _load(self, offload: Offload, job: Job, found: Found, end: int) -> None:
-        space, job.swapped = job.swapped, None
-        job.stay = offload.admit(self._hold(job), found if space is None else Found(found.gpu, found.gpu, found.gpu))
-        if found.disk > found.gpu:
-            self._grow(job, end * self._size)  # all that admission counted on, as others are admitted meanwhile
-        if space is not None:
-            offload.swap_in(job.stay, space, found.disk - found.gpu, min(job.done, job.prompt_tokens) // self._size)
-        elif found.disk > found.gpu:
-            offload.load(job.stay, found)
+    def _admit(self, job: Job, hit_tokens: int) -> None:
+        self.cache.admit(job)
+        self.log.admit(job, hit_tokens, self.pool.clock.now_ns)
+        job.computed_tokens = job.settled_tokens = job.cacheable_tokens = hit_tokens
+        self.running.append(job)
 
-    def _write_through(self, job: Job, tokens: int) -> None:
-        if self.offload is not None and job.stay is not None:
-            self.offload.write_through(job.stay, tokens // self._size)
+    def _grantable(self, wanted_tokens: int, step: Step) -> int:
+        return min(min(wanted_tokens, self._chunk_tokens), self.limits.batched_tokens - step.batch.tokens)
 
-    def _record_admission(self, job: Job, hit_tokens: int, found: Found | None) -> None:
-        log = self.log
-        if job.admitted:
-            log.resumed_hit_tokens[job.request] += hit_tokens
-            log.recomputed_tokens[job.request] += max(job.done - hit_tokens, 0)
-            return
-        job.admitted = True
-        log.admit_ns[job.request] = self.pool.now_ns
-        log.hit_tokens[job.request] = hit_tokens
-        if found is not None:
-            log.cpu_hit_tokens[job.request] = (found.cpu - found.gpu) * self._size
-            log.disk_hit_tokens[job.request] = (found.disk - found.cpu) * self._size
+    def _fits(self, job: Job, tokens: int) -> bool:
+        end = job.computed_tokens + tokens
+        return end <= job.allocated_tokens or self.cache.blocks_to_grow(job, end) <= self.pool.free_blocks
 
-    def _grant(self, job: Job, tokens: int, batch: Batch) -> None:
-        before = job.done
-        job.done += tokens
-        batch.add(before - job.dropped_tokens, tokens, job.done == job.tokens)
-        if job.done > job.room:
-            self._grow(job, job.done)
+    def _grant(self, job: Job, tokens: int, step: Step) -> None:
+        before = job.computed_tokens
+        end = job.computed_tokens = job.cacheable_tokens = before + tokens
+        samples = end == job.tokens
+        step.batch.add(before - job.dropped_tokens, tokens, samples)
+        if end > job.allocated_tokens:
+            self.cache.grow(job, end)
         if before < job.prompt_tokens:
-            # Named before they are computed, so a request admitted later in this step can hit them.
-            hold = self._hold(job)
-            self.pool.name(hold, min(job.done, job.prompt_tokens) // self._size)
-            if self.pool.states is not None:
-                self.pool.states.checkpoint(hold.path, job.matched_blocks, job.prompt_tokens, before, job.done)
-            if job.done == job.tokens == job.prompt_tokens:
-                self.starting.append(job)
-            if self.offload is not None and not self.offload.write_back:
-                self._to_store.append(job)
+            # Blocks are cached before they are computed, so a request admitted later in this step can hit them.
+            self.cache.cache_blocks(job, before, min(end, job.prompt_tokens))
+            step.chunks.append(Chunk(job, end))
+        if samples:
+            job.awaited_results += 1
+            step.sampling.append(job)
 
-    def _grow(self, job: Job, tokens: int) -> None:
-        hold = self._hold(job)
-        self.pool.grow(hold, self.blocks_for(tokens))
-        job.room = hold.end * self._size
+    def _may_preempt(self, victim: Job) -> bool:
+        return True
 
-    def _preempt(self, job: Job) -> None:
-        if self.rules.swaps and self.offload is not None and job.stay is not None:
-            job.swapped = self.offload.swap_out(job.stay, self.blocks_for(job.done))
-            self.log.swaps[job.request] += int(job.swapped is not None)
-        self._release(job)
-        self.log.preemptions[job.request] += 1
-        if self._can_ever_fit(job):  # one that has dropped blocks must compute them all again
-            self.waiting.appendleft(job)
+    def _preempt(self, victim: Job) -> None:
+        self.running.remove(victim)
+        self.cache.release(victim)
+        self.log.preemptions[victim.request.index] += 1
+        if self._can_ever_fit(victim):  # one that has dropped blocks must compute them all again
+            self.waiting.add_preempted(victim)
         else:
-            self.log.end(job.request)
+            self.log.end(victim, NEVER)
 
-    def _drop_blocks(self, job: Job, cap: TokenCap) -> None:
-        blocks = cap.dropped(job.done - job.dropped_tokens)
-        if blocks:
-            hold = self._hold(job)
-            if job.start_area is None:
-                self.pool.name(hold, min(cap.start_blocks, job.done // self._size))
-                job.start_area = self.pool.split_off(hold, cap.start_blocks)
-            self.pool.unpin(self.pool.split_off(hold, hold.lo + blocks), False)
-            job.dropped_tokens += blocks * self._size
+    def _finish(self, job: Job) -> None:
+        self.running.remove(job)
+        self.cache.release(job)
+        self.log.end(job, self.pool.clock.now_ns)
 
-    def _release(self, job: Job) -> None:
-        hold = self._hold(job)
-        if job.start_area is not None:
-            # KV that was computed after a drop is not that of the prefix, so it gets no name.
-            self.pool.unpin(hold, True)
-            job.hold, job.start_area, job.dropped_tokens = job.start_area, None, 0
-            hold = self._hold(job)
-        # The answer's blocks are named only now, which keeps a decode step to integer arithmetic.
-        self.pool.name(hold, min(job.done // self._size, hold.end))
-        hold.output_tokens = job.tokens - job.prompt_tokens
-        if self.offload is None or job.stay is None:
-            self.pool.release(hold)
-        else:
-            self.offload.leave(job.stay)  # a copy may keep the hold for a while
-            job.hold, job.stay = BlockTable(job.request, hold.path, job.prompt_tokens), None
+    def _can_ever_fit(self, job: Job) -> bool:
+        return self.cache.can_ever_fit(job, job.final_tokens - 1)  # the last token never gets KV
 
-    def _hold(self, job: Job) -> BlockTable:
-        return job.open_hold(self.blocks)
+    def _blocks_for_jump(self) -> int:
+        return self.pool.free_blocks
+
+    def _decodes_fit(self, steps: int, blocks: int) -> bool:
+        cache = self.cache
+        if len(self.running) * len(cache.groups) * (steps // cache.block_size + 1) > blocks:
+            for job in self.running:
+                blocks -= cache.blocks_to_grow(job, job.computed_tokens + steps)
+        return blocks >= 0
+
+    def _count_steps(self, steps: int) -> None:
+        self.steps += steps
+        self.pool.step = self.steps

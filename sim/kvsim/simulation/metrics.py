@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from kvsim.deployment.replay_input import ReplayInput
+from kvsim.deployment.tiers import TIERS
 from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
-from kvsim.simulation.simulate import Outcome, ceiling_tokens
+from kvsim.simulation.simulate import Outcome, ceiling_tokens, foresight_notes
 from kvsim_base.notes import Note, warning
 from kvsim_traces.trace import NS_PER_S, Column
 
 NS_PER_MS = 1e6
-_LOWER_TIERS = "cpu", "disk"
 _UNSERVABLE = warning(
     "unservable requests, too long ever to fit the pool, count as misses and have no latency; "
     "raise --capacity to serve them."
@@ -23,8 +23,8 @@ def first_counted(requests: int, warmup: float) -> int:
     return min(int(requests * warmup + 1e-9), requests - 1)
 
 
-def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result:
-    settings, trace = scenario.settings, workload.trace
+def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result:
+    settings, trace = scenario.settings, replay.trace
     counted = slice(first_counted(len(trace), settings.warmup), None)
     requests = {name: column[counted] for name, column in outcome.requests.items()}
     prompts, found = trace.prompt_tokens[counted], requests["hit_tokens"]
@@ -33,11 +33,11 @@ def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Resu
         unservable=int(requests["unservable"].sum()),
         prompt_tokens=int(prompts.sum()),
         hit_tokens=int(found.sum()),
-        ceiling_tokens=int(ceiling_tokens(workload, scenario)[counted].sum()),
+        ceiling_tokens=int(ceiling_tokens(replay, scenario)[counted].sum()),
         flops_saved=settings.model.total_flops(found),
         flops_total=settings.model.total_flops(prompts),
     )
-    notes = [_UNSERVABLE] if hits.unservable else []
+    notes = foresight_notes(replay, scenario) + ([_UNSERVABLE] if hits.unservable else [])
     tiers, serving = _tiers(requests), None
     if settings.mode == "serving":
         advice = _overload(outcome.requests, settings.speedup)
@@ -46,7 +46,7 @@ def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Resu
     metrics = Metrics(
         hits=hits,
         totals=dict(outcome.totals),
-        state_slots=scenario.state_slots or None,
+        state_slots=scenario.memory.state_slots or None,
         hit_tokens_lost=int((requests["uncapped_hit_tokens"] - found).sum()) if settings.token_eviction else None,
         tiers=tiers,
         swaps=int(requests["swaps"].sum()) if tiers and serving else None,
@@ -59,17 +59,14 @@ def measure(workload: ReplayInput, scenario: Scenario, outcome: Outcome) -> Resu
 
 def _tiers(requests: dict[str, Column]) -> list[TierHits]:
     """Splits the hits by the tier that held them. The list is empty if nothing lies below the GPU."""
-    columns = {name: requests.get(f"{name}_hit_tokens") for name in _LOWER_TIERS}
+    columns = {kind.name: requests.get(f"{kind.name}_hit_tokens") for kind in TIERS}
     below = [TierHits(name, int(column.sum())) for name, column in columns.items() if column is not None]
     gpu = TierHits("gpu", int(requests["hit_tokens"].sum()) - sum(tier.hit_tokens for tier in below))
     return [gpu, *below] if below else []
 
 
 def _break_even_tokens(scenario: Scenario) -> dict[str, int | None]:
-    tokens = {"cpu": scenario.race(from_disk=False).break_even_tokens()}
-    if scenario.disk_blocks:
-        tokens["disk"] = scenario.race(from_disk=True).break_even_tokens()
-    return tokens
+    return {tier.name: scenario.load_versus_recompute(tier.name).break_even_tokens() for tier in scenario.tiers}
 
 
 def _fleet(replica: Column, computed_tokens: Column, replicas: int) -> Fleet:

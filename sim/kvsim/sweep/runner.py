@@ -25,18 +25,18 @@ class Runner:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._workload: ReplayInput | None = None
+        self._replay_input: ReplayInput | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Trace]]:
         return Runner, (self.trace,)
 
-    def workload(self, settings: Settings) -> ReplayInput:
+    def replay_input(self, settings: Settings) -> ReplayInput:
         """Returns the trace as these settings replay it."""
-        workload = self._workload  # another thread may replace it
-        if workload is None or workload.key != ReplayInput.key_of(settings):
+        replay_input = self._replay_input  # another thread may replace it
+        if replay_input is None or replay_input.key != ReplayInput.key_of(settings):
             with gc_paused():
-                workload = self._workload = ReplayInput(self.trace, settings)
-        return workload
+                replay_input = self._replay_input = ReplayInput(self.trace, settings)
+        return replay_input
 
     def run(self, scenario: Scenario, progress: Progress = lambda _: None) -> Result:
         """Simulates a scenario in this process. What `attempt` takes for a failure becomes a row with an error."""
@@ -67,8 +67,8 @@ class Runner:
             raise RuntimeError(f"a simulation was ended by {error!r}") from error  # neither may pass for success
 
     def _simulate(self, settings: Settings, progress: Progress) -> Result:
-        workload, scenario = self.workload(settings), Scenario(settings)
-        return measure(workload, scenario, simulate(workload, scenario, progress))
+        replay_input, scenario = self.replay_input(settings), Scenario(settings)
+        return measure(replay_input, scenario, simulate(replay_input, scenario, progress))
 
 
 def as_result(scenario: Scenario, attempt: Result | Failure) -> Result:

@@ -21,15 +21,15 @@ def without_replay(runner: Runner, scenarios: list[Scenario]) -> dict[int, Resul
     results = {}
     for index, scenario in plain.items() if len(plain) >= _RUNS_FOR_ONE_PASS else ():
         try:
-            workload = runner.workload(scenario.settings)
+            replay_input = runner.replay_input(scenario.settings)
         except InputError:  # the replay will make a row of it
             continue
-        stack, capacity = workload.lru_stack, scenario.capacity_blocks
+        stack, capacity = replay_input.lru_stack, scenario.capacity_blocks
         is_lru = type(scenario.settings.policy.prototype) is Lru
         if stack.is_exact(capacity) and (is_lru or capacity >= stack.ample_offline_blocks):
             hits = stack.hit_tokens(capacity if is_lru else stack.ample_blocks)
             outcome = Outcome({"hit_tokens": hits, "unservable": np.zeros(len(hits), bool)})
-            results[index] = measure(workload, scenario, outcome)
+            results[index] = measure(replay_input, scenario, outcome)
     return results
 
 

@@ -1,4 +1,4 @@
-"""SimPy's clock in whole nanoseconds, with a fixed order for what happens in the same instant."""
+"""SimPy events at whole nanoseconds, with a fixed order for what happens in the same instant."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -11,12 +11,12 @@ from simpy.events import EventPriority
 class Phase(IntEnum):
     """Steps end, then the world acts, then steps begin: a step sees every request that arrives as it starts."""
 
-    STEP_END = 1 << 32
-    LANDING = 2 << 32
-    ARRIVAL = 3 << 32
-    NEXT_TURN = 4 << 32
-    STEP_BEGIN = 5 << 32
-    SAMPLE = 6 << 32
+    STEP_END = 1 << 64
+    LANDING = 2 << 64
+    ARRIVAL = 3 << 64
+    NEXT_TURN = 4 << 64
+    STEP_BEGIN = 5 << 64
+    SAMPLE = 6 << 64
 
 
 class Alarm(simpy.Event):

@@ -46,15 +46,15 @@ class RunIndex:
 
     def move_start(self, run: Run, lo: int) -> None:
         if len(self.lanes[run.lane]) == 1:
-            run.lo = lo
+            run._lo = lo
         else:
             self.remove(run)
-            run.lo = lo
+            run._lo = lo
             self.add(run)
 
 
 class Cursor:
-    """Walks up one lane's runs as vLLM's lookup does: of two copies of a block, the earlier named is found."""
+    """Walks up one lane's runs as vLLM's lookup does: of two copies of a block, the earlier cached is found."""
 
     def __init__(self) -> None:
         self.slot = 0  # no run before this one reaches the position

@@ -6,7 +6,7 @@
 import math
 from typing import Any
 
-from kvsim_policies.contract import PolicyError
+from kvsim_policies.contract import Policy, PolicyError
 from kvsim_policies.run import Run
 
 
@@ -34,24 +34,24 @@ class RunQueue:
         last = line[-1] if self._count else None
         first = line[self._front] if self._count else None
         if self._uses_line and (last is None or _before(last, run)):
-            run.slot = len(line)
+            run._slot = len(line)
             line.append(run)
         elif first is not None and self._front and _before(run, first):
             self._front -= 1
-            run.slot = self._front
-            line[run.slot] = run
+            run._slot = self._front
+            line[run._slot] = run
         else:
             self.heap.push(run)
             return
         self._count += 1
 
     def remove(self, run: Run) -> None:
-        line, slot = self._line, run.slot
+        line, slot = self._line, run._slot
         if slot >= len(line) or line[slot] is not run:
             self.heap.remove(run)
             return
         line[slot] = None
-        run.slot = -1
+        run._slot = -1
         self._count -= 1
         if self._count == 0 or len(line) > 4 * self._count + 256:
             self._close_gaps()
@@ -67,7 +67,7 @@ class RunQueue:
         self._front = 0
         for slot, run in enumerate(self._line):
             if run is not None:
-                run.slot = slot
+                run._slot = slot
 
 
 class RunHeap:
@@ -82,8 +82,8 @@ class RunHeap:
 
     def remove(self, run: Run) -> None:
         runs = self.runs
-        slot = run.slot
-        run.slot = -1
+        slot = run._slot
+        run._slot = -1
         last = runs.pop()
         if last is run:
             return
@@ -95,7 +95,7 @@ class RunHeap:
                 child += 1
                 lower = runs[child]
             runs[slot] = lower
-            lower.slot = slot
+            lower._slot = slot
             slot = child
         self._rise(last, slot)
 
@@ -106,10 +106,10 @@ class RunHeap:
             if not _before(run, above):
                 break
             runs[slot] = above
-            above.slot = slot
+            above._slot = slot
             slot = (slot - 1) >> 1
         runs[slot] = run
-        run.slot = slot
+        run._slot = slot
 
 
 def _before(a: Run, b: Run) -> bool:
@@ -120,12 +120,12 @@ def _before(a: Run, b: Run) -> bool:
     return a.lo > b.lo
 
 
-def checked_rank(rank: Any) -> float:
+def checked_rank(rank: Any, policy: Policy) -> float:
     if isinstance(rank, int):
         return float(rank)
     if not isinstance(rank, float) and not hasattr(rank, "__float__"):
-        raise PolicyError(f"rank returned {rank!r}; it must return one number")
+        raise PolicyError(f"rank returned {rank!r}; it must return one number", policy)
     key = float(rank)
     if math.isnan(key):
-        raise PolicyError("rank returned NaN")
+        raise PolicyError("rank returned NaN", policy)
     return key

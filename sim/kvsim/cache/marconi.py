@@ -1,8 +1,8 @@
-"""Marconi's cache for hybrid models, one request at a time: a radix tree of tokens, with a state at each node."""
+"""Marconi's sequential cache for hybrid models: a radix tree of tokens, with a state at each node."""
 
 import copy
 
-from kvsim.cache.sequential import UNSERVABLE
+from kvsim.cache.interface import UNSERVABLE, PrefixCache
 from kvsim_policies.marconi import Marconi
 from kvsim_policies.support.tree import Node, new_root
 from kvsim_traces.blocks import Lane, Request
@@ -11,7 +11,7 @@ _ALPHAS = [tenths / 10 for tenths in range(21)]
 _TUNING_WINDOW_REQUESTS = 500
 
 
-class CheckpointCache:
+class MarconiCache(PrefixCache):
     """Without a policy it is the paper's baseline SGLang+: the same admission, and LRU over leaves."""
 
     def __init__(
@@ -27,7 +27,6 @@ class CheckpointCache:
         self._tune_at = 0  # a request's number, from 1
 
     def serve(self, request: Request) -> int:
-        """The request's hit tokens, or UNSERVABLE if it can never fit."""
         capacity_bytes, state_bytes, token_bytes = self._sizes
         path, prompt_tokens = request.tip.path(), request.prompt_tokens
         length = prompt_tokens + request.output_tokens
@@ -48,6 +47,13 @@ class CheckpointCache:
         self._insert(path, length)
         return hit_tokens
 
+    def totals(self) -> dict[str, float]:
+        return {"alpha": self.policy.alpha or 0.0} if self.policy else {}
+
+    def check(self) -> None:
+        _, state_bytes, token_bytes = self._sizes
+        assert self.used_bytes == sum(state_bytes + node.blocks * token_bytes for node in self._root.descendants())
+
     def _walk(self, path: list[Lane], limit: int) -> tuple[list[Node], int]:
         """The nodes that a path enters, and how many tokens it shares with them."""
         entered, node, shared = [], self._root, 0
@@ -61,7 +67,7 @@ class CheckpointCache:
         entered, shared = self._walk(path, limit)
         whole = [node for node in entered if node.hi <= shared]
         for node in whole[-1:] if self.policy else entered:
-            node.tick = self._clock
+            node._tick = self._clock
         return whole[-1].hi if whole else 0, shared, entered
 
     def _insert(self, path: list[Lane], length: int) -> None:
@@ -69,7 +75,7 @@ class CheckpointCache:
         entered, shared = self._walk(path, length)
         if self.policy is None:
             for node in entered:
-                node.tick = self._clock if node.hi <= shared else node.tick
+                node._tick = self._clock if node.hi <= shared else node.tick
         last = entered[-1] if entered else self._root
         if shared < last.hi:
             upper = Node(path, last.lo, shared, self._clock)
@@ -81,10 +87,11 @@ class CheckpointCache:
             self.used_bytes += state_bytes + (length - shared) * token_bytes
 
     def _evict(self, goal_bytes: int, spared: set[Node]) -> bool:
-        """Whether it reached the goal."""
+        """Frees this many bytes if it can, and returns whether it did."""
         _, state_bytes, token_bytes = self._sizes
+        most_children = 1 if self.policy else 0
         while goal_bytes > 0:
-            nodes = [node for node in self._in_preorder(1 if self.policy else 0) if node not in spared]
+            nodes = [n for n in self._root.descendants() if len(n.children) <= most_children and n not in spared]
             if not nodes:
                 return False
             if self.policy:
@@ -95,7 +102,7 @@ class CheckpointCache:
             goal_bytes -= state_bytes
             if victim.children:  # it gives up its state alone
                 (child,) = victim.children.values()
-                child.tick = max(child.tick, victim.tick)
+                child._tick = max(child.tick, victim.tick)
                 victim.merge_into(child)
             else:
                 victim.detach()
@@ -104,22 +111,13 @@ class CheckpointCache:
                 goal_bytes -= credited.blocks * token_bytes
         return True
 
-    def _in_preorder(self, most_children: int) -> list[Node]:
-        nodes, stack = [], list(reversed(self._root.children.values()))
-        while stack:
-            node = stack.pop()
-            if len(node.children) <= most_children:
-                nodes.append(node)
-            stack += reversed(node.children.values())
-        return nodes
-
     def _best_alpha(self, policy: Marconi) -> float:
         """Replays the requests so far under each alpha. A tie goes to the smallest."""
 
         def saved_flops(alpha: float) -> int:
             trial = copy.copy(policy)
             trial.alpha = alpha
-            cache = CheckpointCache(self._requests, *self._sizes, trial)
+            cache = MarconiCache(self._requests, *self._sizes, trial)
             hits = [cache.serve(request) for request in self._requests[: self._tune_at]]
             return sum(policy.flops(max(tokens, 0)) for tokens in hits[-_TUNING_WINDOW_REQUESTS:])
 

@@ -1,0 +1,38 @@
+"""What every cache offers. Compiled."""
+
+from typing import Final
+
+from kvsim_traces.blocks import Request
+
+UNSERVABLE: Final = -1
+
+
+class PrefixCache:
+    """One replica's KV memory, as the sequential mode, a router and the results see it.
+
+    A scheduler also uses the finer steps of the cache that its engine pairs it with.
+    """
+
+    def serve(self, request: Request) -> int:
+        """Runs one request from start to end. Returns its hit tokens, or UNSERVABLE if it can never fit."""
+        raise NotImplementedError
+
+    def cached_tokens(self, request: Request) -> int:
+        """What the request would hit now, in any tier. Asking does not count as a use of the blocks."""
+        raise NotImplementedError
+
+    def used_blocks(self) -> int:
+        """The blocks that running requests hold."""
+        raise NotImplementedError
+
+    def idle_blocks(self) -> int:
+        """The blocks that are cached, and that no request holds."""
+        raise NotImplementedError
+
+    def totals(self) -> dict[str, float]:
+        """Figures of the whole simulation that only this kind of cache has. A fleet adds them up."""
+        return {}
+
+    def check(self) -> None:
+        """Raises AssertionError unless all blocks are accounted for. Call it when no request is running."""
+        raise NotImplementedError

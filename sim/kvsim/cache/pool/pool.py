@@ -1,0 +1,332 @@
+"""vLLM's block pool, kept as runs of blocks so that the cost follows requests and not blocks. Compiled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kvsim.cache.clock import Clock
+from kvsim.cache.pool.heap import RunQueue, checked_rank
+from kvsim.cache.pool.index import Cursor, RunIndex
+from kvsim.cache.pool.table import BlockTable
+from kvsim_policies.contract import Policy, PolicyError, hook
+from kvsim_policies.request import RequestListener
+from kvsim_policies.run import Candidates, Release, Run
+from kvsim_traces.blocks import segment_end
+
+
+class EvictionListener:
+    """Hears of the blocks that leave a pool."""
+
+    def evicted(self, run: Run, lo: int, hi: int, expired: bool) -> None:
+        """A run's blocks from `lo` up to `hi` are about to be emptied, because of their age if `expired`."""
+
+
+class BlockPool:
+    """Counts a fixed number of blocks, and asks a policy which to evict when too few are empty.
+
+    A block is empty, or held by a sequence and not yet cached, or part of a run. A run is pinned by sequences, or idle.
+    Empty and idle blocks are both free, and empty ones are always used first.
+    """
+
+    def __init__(self, capacity_blocks: int, policy: Policy, clock: Clock, requests: RequestListener) -> None:
+        self.capacity_blocks = capacity_blocks
+        self.empty_blocks = capacity_blocks
+        self.free_blocks = capacity_blocks
+        self.clock = clock
+        self.step = 0  # the engine's steps so far, which the pool's owner counts
+        self.requests = requests  # the owner tells it of arrivals and admissions, for the policy
+        self.evictions = EvictionListener()
+        self.index = RunIndex()
+        self._queues = [RunQueue(hook(policy, "reclaim") is None) for _ in range(max(int(policy.queues), 1))]
+        self._cursor = Cursor()
+        self._tick = 0
+
+        self.caches = bool(policy.caches)
+        self._policy = policy
+        self._leaves_only = bool(policy.leaves_only)
+        self._lifetime_ns = -1 if policy.lifetime_s is None else round(min(policy.lifetime_s, 1e9) * 1e9)
+        self._rank = hook(policy, "rank")
+        self._cut = hook(policy, "cut")
+        self._keep = hook(policy, "keep")
+        self._reclaim = hook(policy, "reclaim")
+        self._on_store = hook(policy, "on_store")
+        self._on_hit = hook(policy, "on_hit")
+        self._on_release = hook(policy, "on_release")
+        self._on_split = hook(policy, "on_split")
+        self._on_evict = hook(policy, "on_evict")
+        stateless = self._reclaim is None and self._on_evict is None
+        self.batches = stateless if policy.batches is None else bool(policy.batches)
+
+    def look_up(self, table: BlockTable, lo: int, hi: int) -> int:
+        """Where a table's path stops being cached, between two positions. It sets `idle_hits`, and pins nothing."""
+        table.idle_hits = 0
+        return self._walk(table, lo, hi, False)
+
+    def pin(self, table: BlockTable, hi: int) -> None:
+        """Extends a table over the cached blocks that continue it, up to `hi` at most."""
+        table.cached = table.end = self._walk(table, table.cached, hi, True)
+
+    def grow(self, table: BlockTable, end: int) -> None:
+        """Extends a table with blocks that are not cached yet. The caller has seen that enough are free."""
+        blocks = end - table.end
+        if blocks > self.empty_blocks:
+            self.expire()
+        if blocks > self.empty_blocks:
+            self._make_room(blocks - self.empty_blocks)
+        self.empty_blocks -= blocks
+        self.free_blocks -= blocks
+        table.end = end
+
+    def cache_blocks(self, table: BlockTable, hi: int) -> None:
+        """Makes a table's blocks up to `hi` findable."""
+        if hi <= table.cached or not self.caches:
+            return
+        self._tick += 1
+        path = table.path
+        for index in range(len(path)):
+            end = segment_end(path, index, hi)
+            if end > table.cached:
+                run = Run(path[index], table.cached, end, self._tick)
+                run._refs = 1
+                run._step = self.step
+                if self.index.add(run):
+                    run._is_copy = self.index.has_original(run)
+                table.runs.append(run)
+                table.cached = end
+                if self._on_store is not None:
+                    self._on_store(run)
+
+    def release(self, table: BlockTable) -> None:
+        """Lets go of all of a table's blocks, last first."""
+        if self._on_release is not None:
+            path = table.path.copy()  # the policy may do with it as it likes
+            self._on_release(
+                Release(table.request, path, table.cached, table.prompt_tokens, table.output_tokens, self.free_blocks)
+            )
+        self.unpin(table, True)
+
+    def split_off(self, table: BlockTable, at: int) -> BlockTable:
+        """Moves a table's blocks before `at` into a table of their own."""
+        front = BlockTable(table.request, table.path, table.prompt_tokens, table.lo)
+        front.cached, front.end = min(table.cached, at), at
+        kept: list[Run] = []
+        while table.runs:
+            run = table.runs.pop()
+            if run.lo < at < run.hi:
+                self._split(run, at)
+            (kept if run.lo >= at else front.runs).append(run)
+            if run._head is not None and run.lo > (table.runs[-1].hi if table.runs else table.lo):
+                table.runs.append(run._head)
+        front.runs.reverse()
+        table.runs = kept[::-1]
+        table.lo, table.cached = at, max(table.cached, at)
+        return front
+
+    def unpin(self, table: BlockTable, keep: bool) -> None:
+        """Lets go of blocks without ending a request. Without `keep`, those that nobody else pins are emptied."""
+        self.empty_blocks += table.end - table.cached
+        self.free_blocks += table.end - table.cached
+        self._tick += 1
+        runs = table.runs
+        index = len(runs) - 1
+        child: Run | None = None  # the run after this one, if it has just gone idle
+        while index >= 0:
+            run = runs[index]
+            run._deepest = max(run.deepest, table.cached)
+            run._refs -= 1
+            if child is not None:
+                child._parent = run
+                run._idle_children += 1
+            child = None
+            if run.refs == 0:
+                self._cut_before_idle(run)
+            # A run that was split while pinned stands for its former front too.
+            head = run._head
+            if head is not None and run.lo > (runs[index - 1].hi if index else table.lo):
+                runs[index] = head
+            else:
+                index -= 1
+            if run.refs == 0 and self._go_idle(run, table.request, keep):
+                child = run
+        runs.clear()
+        table.cached = table.end = table.lo
+
+    def expire(self) -> None:
+        """Empties what has outlived the policy's `lifetime_s`."""
+        if self._lifetime_ns >= 0:
+            while (old := self._queues[0].lowest()) is not None:
+                if old.time_ns + self._lifetime_ns > self.clock.now_ns:
+                    return
+                self._evict(old, old.lo, old.hi, True)
+
+    def check(self) -> None:
+        """Raises AssertionError unless each block is empty or idle, as it must be when no sequence holds any."""
+        runs = [run for of_lane in self.index.lanes.values() for run in of_lane]
+        assert not any(run.refs for run in runs), "blocks are still pinned"
+        counted = self.empty_blocks + sum(run.blocks for run in runs)
+        assert counted == self.free_blocks == self.capacity_blocks, "blocks were lost or made up"
+
+    def _queue(self, queue: int) -> RunQueue:
+        if not 0 <= queue < len(self._queues):
+            raise PolicyError(f"used queue {queue}, but `queues` is {len(self._queues)}", self._policy)
+        return self._queues[queue]
+
+    def _walk(self, table: BlockTable, position: int, limit: int, pins: bool) -> int:
+        self.expire()
+        cursor, path = self._cursor, table.path
+        for index in range(len(path)):
+            end = segment_end(path, index, limit)
+            if end <= position:
+                continue
+            runs = self.index.lanes.get(path[index])
+            if runs is None:
+                break
+            cursor.slot = 0
+            while position < end:
+                run = cursor.find(runs, position, end)
+                if run is None:
+                    return position
+                if pins:
+                    table.runs.append(self._pin(run, position, cursor.stop))
+                elif run.refs == 0:
+                    table.idle_hits += cursor.stop - position
+                position = cursor.stop
+        return position
+
+    def _pin(self, run: Run, lo: int, hi: int) -> Run:
+        if run.lo < lo:
+            self._split(run, lo)
+        if hi < run.hi:
+            run = self._split(run, hi)
+        if run.refs == 0:
+            self.free_blocks -= hi - lo
+            self._unlink(run)
+        run._refs += 1
+        run._hits += 1
+        run._step = self.step
+        if self._on_hit is not None:
+            self._on_hit(run)
+        return run
+
+    def _split(self, run: Run, at: int) -> Run:
+        """Splits a run, and returns the head. The old object stays the tail, with its children and its rank."""
+        head = Run(run.lane, run.lo, at, run.born)
+        head._inherit(run)
+        self.index.move_start(run, at)
+        self.index.add(head)
+        if run.refs:
+            head._head = run._head
+            run._head = head
+        else:
+            head._parent = run._parent
+            head._idle_children = 1
+            run._parent = head
+            if not self._leaves_only:
+                self._queue(head.queue).push(head)
+        if self._on_split is not None:
+            self._on_split(head, run)
+        return head
+
+    def _cut_before_idle(self, run: Run) -> None:
+        if self._cut is not None:
+            at = int(self._cut(run))
+            if run.lo < at < run.hi:
+                run._refs = 1  # the head stays pinned until its own turn
+                self._split(run, at)
+                run._refs = 0
+
+    def _go_idle(self, run: Run, request: int, keep: bool) -> bool:
+        """Ranks a run that nobody pins any more, or evicts it. Returns whether it stays cached."""
+        self.free_blocks += run.hi - run.lo
+        run._head = None
+        run._tick = self._tick
+        run._time_ns = self.clock.now_ns
+        run._request = request
+        if not keep or (self._keep is not None and not self._keep(run)):
+            self._evict(run, run.lo, run.hi)
+            return False
+        if self._rank is not None:
+            run._key = checked_rank(self._rank(run), self._policy)
+        if run._idle_children == 0 or not self._leaves_only:
+            self._queue(run.queue).push(run)
+        return True
+
+    def _unlink(self, run: Run) -> None:
+        """Takes a run that stops being idle out of the heap and out of its parent's count."""
+        if run.is_candidate:
+            self._queue(run.queue).remove(run)
+        parent = run._parent
+        if parent is not None:
+            run._parent = None
+            parent._idle_children -= 1
+            if parent._idle_children == 0 and parent.refs == 0 and not parent.is_candidate and parent.lo < parent.hi:
+                self._queue(parent.queue).push(parent)
+
+    def _make_room(self, blocks: int) -> None:
+        goal = self.empty_blocks + blocks
+        if self._reclaim is None:
+            for queue in self._queues:
+                while self.empty_blocks < goal and (run := queue.lowest()) is not None:
+                    self._evict(run, max(run.lo, run.hi - (goal - self.empty_blocks)), run.hi)
+            return
+        self._reclaim(PoolEvictor(self), blocks)
+        if self.empty_blocks != goal:
+            freed = blocks + self.empty_blocks - goal
+            raise PolicyError(f"reclaim was asked for {blocks} blocks and freed {freed}", self._policy)
+
+    def _evict(self, run: Run, lo: int, hi: int, expired: bool = False) -> None:
+        self.evictions.evicted(run, lo, hi, expired)
+        if run.lo < lo and hi < run.hi:
+            run = self._split(run, hi)
+        if self._on_evict is not None:
+            self._on_evict(run, lo, hi)
+        self.empty_blocks += hi - lo
+        if run.lo < lo:
+            run._hi = lo
+        elif hi < run.hi:
+            self.index.move_start(run, hi)
+        else:
+            self.index.remove(run)
+            self._unlink(run)
+            run._hi = run.lo
+
+
+class PoolEvictor:
+    """The `Evictor` that a policy's `reclaim` is given: only what the contract offers, with each request checked."""
+
+    def __init__(self, pool: BlockPool) -> None:
+        self._pool = pool
+
+    @property
+    def now_s(self) -> float:
+        return self._pool.clock.now_ns / 1e9
+
+    @property
+    def candidates(self) -> Candidates:
+        queues = self._pool._queues
+        return Candidates(queues[0].heap.runs if len(queues) == 1 else [run for q in queues for run in q.heap.runs])
+
+    def lowest(self, queue: int = 0) -> Run | None:
+        return self._pool._queue(queue).lowest()
+
+    def rerank(self, run: Run, rank: Any, queue: int = 0) -> None:
+        pool = self._pool
+        key, waits = checked_rank(rank, pool._policy), run.is_candidate
+        if waits:
+            pool._queue(run.queue).remove(run)
+        run._key, run._queue = key, queue
+        if waits:
+            pool._queue(queue).push(run)
+
+    def evict(self, run: Run, lo: Any, hi: Any) -> None:
+        # NumPy's integers are no `int` to compiled code.
+        self._evict(run, lo if isinstance(lo, int) else int(lo), hi if isinstance(hi, int) else int(hi))
+
+    def _evict(self, run: Run, lo: int, hi: int) -> None:
+        pool = self._pool
+        if not run.is_candidate:
+            raise PolicyError(f"evicted {run}, which is not one of pool.candidates", pool._policy)
+        if not run.lo <= lo < hi <= run.hi or (pool._leaves_only and hi != run.hi):
+            rule = "a tail of it, or set leaves_only = False" if pool._leaves_only else "a part of it"
+            raise PolicyError(f"evicted blocks {lo} to {hi} of {run}; evict {rule}", pool._policy)
+        pool._evict(run, lo, hi)

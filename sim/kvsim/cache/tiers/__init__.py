@@ -1,0 +1,1 @@
+"""Caches below the GPU's, and the copies that move blocks between them."""

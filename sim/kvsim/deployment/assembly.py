@@ -1,0 +1,110 @@
+"""Makes the parts of one simulation, for an engine to put together."""
+
+import functools
+from typing import TypeVar
+
+from kvsim.cache.clock import Clock
+from kvsim.cache.pool.pool import BlockPool
+from kvsim.cache.records import NEVER, Records
+from kvsim.cache.tiers.copies import Link
+from kvsim.cache.tiers.tier import Tier
+from kvsim.cache.tiers.tiered_cache import LinkedTier
+from kvsim.costs.step import StepCost
+from kvsim.deployment.deployment import Deployment
+from kvsim.deployment.replay_input import ReplayInput
+from kvsim.deployment.tiers import TIERS, TierPlan
+from kvsim.fleet.dispatch import Dispatcher, ReplicaView
+from kvsim.scheduling.log import RequestLog
+from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
+from kvsim_policies.no_cache import NoCache
+from kvsim_policies.request import RequestHooks, RequestListener
+from kvsim_policies.support.future import Future
+
+P = TypeVar("P", bound=Policy)
+
+
+class Assembly:
+    """Holds what all replicas of a simulation share: the clock, the records, and any shared tiers."""
+
+    def __init__(self, replay: ReplayInput, deployment: Deployment) -> None:
+        self.replay = replay
+        self.deployment = deployment
+        self.settings = deployment.settings
+        self.clock = Clock()
+        self.records = Records(len(replay.trace))
+        self._shared: dict[str, tuple[Tier, Link, Link]] = {}
+        self._links: dict[str, list[Link]] = {name: [] for kind in TIERS for name in kind.link_names}
+
+    @functools.cached_property
+    def log(self) -> RequestLog:
+        return RequestLog(self.records)
+
+    @functools.cached_property
+    def step_cost(self) -> StepCost:
+        return self.deployment.step_cost()
+
+    def start(self, policy: P, capacity_blocks: int, replica: int | None) -> RequestListener:
+        """Readies a policy for one cache, which serves one replica or all. Returns what must hear of its requests."""
+        settings = self.settings
+        policy.context = Context(capacity_blocks, self.deployment.memory.block_size, settings.seed, settings.model)
+        if isinstance(policy, OfflinePolicy):
+            policy.future = self._future(replica)
+        policy.start()
+        listener = policy.future if isinstance(policy, OfflinePolicy) else RequestListener()
+        if hook(policy, "on_arrival") or hook(policy, "on_admit"):
+            return RequestHooks(listener, policy.on_arrival, policy.on_admit, self.replay.facts)
+        return listener
+
+    def pool(self, policy: Policy, capacity_blocks: int, replica: int | None) -> BlockPool:
+        return BlockPool(capacity_blocks, policy, self.clock, self.start(policy, capacity_blocks, replica))
+
+    def gpu_pool(self, replica: int) -> BlockPool:
+        return self.pool(self.settings.policy.new(), self.deployment.capacity_blocks, replica)
+
+    def tiers(self, replica: int) -> list[LinkedTier]:
+        """A replica's lower tiers. It has a link of its own to the first, even where the fleet shares them."""
+        hit_tokens = {kind.name: self.records.column(f"{kind.name}_hit_tokens") for kind in TIERS}
+        linked: list[LinkedTier] = []
+        for plan in self.deployment.tiers:
+            if self.settings.cpu_shared and plan.name in self._shared:
+                tier, down, up = self._shared[plan.name]
+                down, up = (down, up) if linked else self.new_links(plan)
+            else:
+                tier = self._new_tier(plan, None if self.settings.cpu_shared else replica)
+                down, up = self.new_links(plan)
+                self._shared[plan.name] = tier, down, up
+            linked.append(LinkedTier(tier, down, up, hit_tokens[plan.name]))
+        return linked
+
+    def new_links(self, plan: TierPlan) -> tuple[Link, Link]:
+        """The two directions of a link to a tier, which `traffic` will count."""
+        links = plan.link(downwards=True), plan.link(downwards=False)
+        for name, link in zip(plan.link_names, links, strict=True):
+            self._links[name].append(link)
+        return links
+
+    def dispatcher(self, views: list[ReplicaView]) -> Dispatcher:
+        block_size = self.deployment.memory.block_size
+        return Dispatcher(self.settings.router.new().route, views, self.replay.facts, block_size, self.records)
+
+    def traffic(self, last_finish_ns: int | None) -> dict[str, float]:
+        """The bytes that have crossed each kind of link, and in serving mode the share of the time that it was busy."""
+        totals: dict[str, float] = {}
+        for name, links in self._links.items() if self.deployment.tiers else ():
+            totals[f"{name}_bytes"] = sum(link.moved_blocks for link in links) * self.deployment.memory.block_bytes
+            if last_finish_ns is not None:
+                span_ns = max(last_finish_ns, 1, *(link.free_at_ns for link in links))
+                totals[f"{name}_link_use"] = sum(link.busy_ns for link in links) / (span_ns * max(len(links), 1))
+        return totals
+
+    def _new_tier(self, plan: TierPlan, replica: int | None) -> Tier:
+        policy = self.settings.cpu_policy.new() if plan.cache_blocks else NoCache()
+        return Tier(self.pool(policy, plan.pool_blocks, replica))
+
+    def _future(self, replica: int | None) -> Future:
+        serving = self.settings.mode == "serving"
+        arrival_ns = self.records.column("arrival_ns", NEVER) if serving else [0] * self.records.requests
+        # In a closed loop the order of arrivals, and so whose turn it is, depends on the simulation itself.
+        knows_turns = self.deployment.routes_in_turn and not (serving and self.replay.next_turns)
+        share = (replica, self.settings.replicas) if replica is not None and knows_turns else (0, 1)
+        return Future(self.replay.uses, self.deployment.capacity_blocks, arrival_ns, *share)

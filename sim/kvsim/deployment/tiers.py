@@ -1,0 +1,84 @@
+"""The tiers that can lie below the GPU. A new one is a class and an entry in TIERS, besides its settings."""
+
+from kvsim.cache.tiers.copies import Link
+from kvsim.config.settings import Settings
+from kvsim.costs.timing import Timing
+from kvsim.deployment.memory import MemoryPlan
+
+
+class TierPlan:
+    """One tier of a deployment: its size, and the link to it from the tier above."""
+
+    name: str
+    """As in its setting NAME_capacity, and in results such as NAME_hit_tokens."""
+    link_names: tuple[str, str]
+    """What results call the link's two directions: down, then up."""
+
+    def __init__(self, settings: Settings, memory: MemoryPlan, timing: Timing) -> None:
+        self.settings = settings
+        self.memory = memory
+        self.timing = timing
+        self.cache_blocks = memory.blocks_of(f"--{self.name}-capacity", getattr(settings, f"{self.name}_capacity"))
+
+    @property
+    def pool_blocks(self) -> int:
+        return self.cache_blocks
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.cache_blocks > 0
+
+    def link(self, downwards: bool) -> Link:
+        raise NotImplementedError
+
+    def caveat(self) -> str:
+        """What is assumed of the link's speed, if it is not the GPU profile's."""
+        return ""
+
+
+class HostMemory(TierPlan):
+    """Where it caches nothing, it may still be swap space, and the way to the tiers below."""
+
+    name = "cpu"
+    link_names = "swap_out", "swap_in"
+
+    def __init__(self, settings: Settings, memory: MemoryPlan, timing: Timing) -> None:
+        super().__init__(settings, memory, timing)
+        self._swaps = settings.preemption == "swap"
+        self._swap_blocks = memory.blocks_of("--swap-space", settings.swap_space) if self._swaps else 0
+
+    @property
+    def pool_blocks(self) -> int:
+        return self.cache_blocks or self._swap_blocks
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.cache_blocks > 0 or self._swaps
+
+    def link(self, downwards: bool) -> Link:
+        settings, direction = self.settings, "out" if downwards else "in"
+        return Link(*self.timing.swap_cost(direction, settings.swap_kernel, settings.kv_layout, self.memory.block_size))
+
+
+class Disk(TierPlan):
+    name = "disk"
+    link_names = "disk_write", "disk_read"
+
+    def link(self, downwards: bool) -> Link:
+        settings = self.settings
+        return Link(settings.disk_latency_ms / 1000, self.memory.block_bytes / (settings.disk_gb_per_s * 1e9))
+
+    def caveat(self) -> str:
+        return f"the disk is an assumed {self.settings.disk_gb_per_s:g} GB/s and {self.settings.disk_latency_ms:g} ms"
+
+
+TIERS: list[type[TierPlan]] = [HostMemory, Disk]
+"""From the GPU down."""
+
+
+def plan_tiers(settings: Settings, memory: MemoryPlan, timing: Timing) -> list[TierPlan]:
+    """The tiers down to the deepest that is wanted, since copies pass through those above it."""
+    tiers = [kind(settings, memory, timing) for kind in TIERS]
+    while tiers and not tiers[-1].is_wanted:
+        tiers.pop()
+    return tiers

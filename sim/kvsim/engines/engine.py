@@ -1,0 +1,51 @@
+"""What an engine provides."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+from kvsim.cache.interface import PrefixCache
+from kvsim.config.settings import Settings
+from kvsim.deployment.assembly import Assembly
+from kvsim.deployment.memory import MemoryPlan
+from kvsim.scheduling.interface import Scheduler
+from kvsim_policies.marconi import Marconi
+
+
+class Engine:
+    """One server's rules. The first line of a subclass's docstring is shown by `kvsim list engines`."""
+
+    defaults: ClassVar[Mapping[str, object]] = {}
+    """The settings whose defaults differ under this engine."""
+
+    runs_belady = False
+
+    def objections(self, settings: Settings) -> Iterator[str]:
+        """Why these settings cannot run under this engine, each with its mend."""
+        if isinstance(settings.policy.prototype, Marconi):
+            yield f"{settings.policy} scores nodes of Marconi's own tree; add --engine marconi, or use flop-efficiency"
+
+    def memory(self, settings: Settings) -> MemoryPlan:
+        return MemoryPlan(settings)
+
+    def cache(self, assembly: Assembly, replica: int) -> PrefixCache:
+        """A replica's cache, for the sequential mode."""
+        raise NotImplementedError
+
+    def scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
+        """A replica's scheduler with its cache, for the serving mode."""
+        raise NotImplementedError
+
+
+def wants_lower_tiers(settings: Settings) -> bool:
+    return bool(settings.cpu_capacity or settings.disk_capacity or settings.preemption == "swap")
+
+
+def one_sequential_cache(settings: Settings) -> Iterator[str]:
+    """The objections of an engine of which only one GPU's cache is modelled."""
+    engine = f"--engine {settings.engine}"
+    if settings.mode == "serving":
+        yield f"{engine} models a cache and no scheduler, so it has no serving mode; use --mode sequential"
+    if wants_lower_tiers(settings) or settings.replicas > 1:
+        yield f"{engine} models one GPU cache alone; use --engine vllm for lower tiers and fleets"
+    if settings.token_eviction:
+        yield f"{engine} keeps every token of a sequence; use --engine vllm for --token-eviction"

@@ -1,0 +1,114 @@
+"""vLLM: a paged cache under a scheduler that mixes prefills and decodes."""
+
+from collections.abc import Iterator
+
+from kvsim.cache.groups.capped import CappedAttention
+from kvsim.cache.groups.group import LayerGroup
+from kvsim.cache.megatron import MegatronCache
+from kvsim.cache.paged import PagedCache
+from kvsim.cache.pool.pool import BlockPool
+from kvsim.cache.tiers.tiered_cache import TieredCache
+from kvsim.config.settings import Settings
+from kvsim.deployment.assembly import Assembly
+from kvsim.deployment.memory import MemoryPlan
+from kvsim.engines.engine import Engine, wants_lower_tiers
+from kvsim.scheduling.interface import Scheduler
+from kvsim.scheduling.limits import SchedulerLimits
+from kvsim.scheduling.queue import WaitingQueue
+from kvsim.scheduling.tiered import TieredScheduler
+from kvsim.scheduling.vllm import SchedulerParts, VllmScheduler
+from kvsim_base.errors import InputError
+from kvsim_base.notes import Note, warning
+from kvsim_base.units import format_bytes
+from kvsim_policies.marconi import Marconi
+from kvsim_policies.token_eviction.cap import TokenCap
+
+
+class VllmEngine(Engine):
+    """vLLM's block pool and scheduler."""
+
+    runs_belady = True
+
+    def objections(self, settings: Settings) -> Iterator[str]:
+        tiers, model = wants_lower_tiers(settings), settings.model
+        if settings.token_eviction and settings.mode == "sequential":
+            yield "--token-eviction acts while a request decodes, which sequential mode leaves out; use --mode serving"
+        if settings.preemption == "swap" and settings.mode == "sequential":
+            yield "nothing is preempted in sequential mode, so --preemption swap cannot act; use --mode serving"
+        if tiers and model.mamba_layers:
+            yield f"the recurrent states of {model} are not modelled below the GPU; leave out lower tiers and swap"
+        if tiers and settings.token_eviction:
+            yield "a sequence that has dropped blocks is never copied, so --token-eviction takes no lower tiers or swap"
+        if isinstance(settings.cpu_policy.prototype, Marconi):
+            yield "marconi scores nodes of its own tree, so it cannot be the --cpu-policy; use flop-efficiency"
+        yield from super().objections(settings)
+
+    def memory(self, settings: Settings) -> MemoryPlan:
+        memory = MemoryPlan(settings)
+        if settings.model.mamba_layers:
+            _set_aside_states(memory, settings)
+        if _token_cap(settings):
+            memory.notes.append(
+                Note("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
+            )
+        return memory
+
+    def cache(self, assembly: Assembly, replica: int) -> PagedCache:
+        settings, deployment = assembly.settings, assembly.deployment
+        pool = assembly.gpu_pool(replica)
+        groups = _groups(pool, settings)
+        if deployment.tiers:
+            writes_back = settings.cpu_write == "back" and any(tier.cache_blocks for tier in deployment.tiers)
+            return TieredCache(pool, groups, assembly.tiers(replica), writes_back)
+        if settings.model.mamba_layers:
+            return MegatronCache(pool, groups, deployment.memory.state_slots)
+        return PagedCache(pool, groups)
+
+    def scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
+        settings = assembly.settings
+        limits = SchedulerLimits(
+            batched_tokens=settings.max_num_batched_tokens,
+            sequences=settings.max_num_seqs,
+            # vLLM counts its placeholder block here.
+            watermark_blocks=int(settings.watermark * (assembly.deployment.capacity_blocks + 1)),
+            long_prefill_tokens=settings.long_prefill_token_threshold,
+            reserves_prompt=settings.reserve_full_isl,
+        )
+        parts = SchedulerParts(assembly.replay.blocks, limits, WaitingQueue(), assembly.step_cost, assembly.log)
+        cache = self.cache(assembly, replica)
+        if isinstance(cache, TieredCache):
+            return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
+        return VllmScheduler(cache, parts)
+
+
+def _groups(pool: BlockPool, settings: Settings) -> list[LayerGroup]:
+    cap = _token_cap(settings)
+    return [CappedAttention(pool, cap) if cap else LayerGroup(pool, settings.block_size)]
+
+
+def _token_cap(settings: Settings) -> TokenCap | None:
+    if (sizes := settings.token_eviction) is None:
+        return None
+    try:
+        return TokenCap(settings.block_size, sizes.start, sizes.recent, sizes.max, sizes.kvcrush)
+    except ValueError as error:
+        raise InputError(f"--token-eviction {sizes}: {error}") from None
+
+
+def _set_aside_states(memory: MemoryPlan, settings: Settings) -> None:
+    """Their budget comes out of a capacity in bytes, and on top of one in blocks or tokens."""
+    share, state_bytes = settings.state_fraction, settings.model.state_bytes
+    if settings.capacity is None or settings.capacity.unit == "bytes":
+        memory.capacity_blocks = max(int(memory.capacity_blocks * (1 - share)), 1)
+    kv_bytes = memory.capacity_blocks * memory.block_bytes
+    memory.state_slots = int(kv_bytes * share / (1 - share)) // state_bytes
+    memory.capacity_bytes = kv_bytes + memory.state_slots * state_bytes
+    memory.notes.append(
+        Note(
+            f"{settings.model} is a hybrid, so a hit ends at a stored state ({format_bytes(state_bytes)} each), by "
+            f"Megatron-LM's rules. States get {share:.0%} of the capacity (--state-fraction); those of running "
+            "requests are not counted."
+        )
+    )
+    if memory.state_slots == 0:
+        memory.notes.append(warning("a capacity has no room for one recurrent state, so nothing hits; raise it."))

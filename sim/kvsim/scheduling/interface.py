@@ -1,0 +1,72 @@
+"""What a replica needs of a scheduler. Compiled."""
+
+from kvsim.cache.interface import PrefixCache
+from kvsim.cache.tiers.copies import Copy
+from kvsim.costs.step import Batch
+from kvsim.scheduling.job import Job
+from kvsim.scheduling.step import Step
+from kvsim_traces.blocks import Request
+
+
+class Scheduler:
+    """Plans an engine's steps. The replica sets the clock, times each step, and hands it back when it has ended."""
+
+    def __init__(self, cache: PrefixCache, depth: int) -> None:
+        self.prefix_cache = cache
+        self.depth = depth  # how many steps may be planned and not yet completed
+        self.running: list[Job] = []
+        self.steps = 0  # those so far that took time
+        self.outbox: list[Copy] | None = None  # where it makes copies: those that have yet to be carried
+
+    def submit(self, request: Request) -> None:
+        """A request arrives."""
+        raise NotImplementedError
+
+    def waiting_count(self) -> int:
+        raise NotImplementedError
+
+    def has_work(self) -> bool:
+        """Whether to plan a step. If not, the replica sleeps until a request arrives or a copy lands."""
+        raise NotImplementedError
+
+    def schedule(self) -> Step:
+        """Plans a step. One without tokens takes no time."""
+        raise NotImplementedError
+
+    def launch(self, step: Step) -> None:
+        """The step that was planned last now has its `end_ns`."""
+
+    def complete(self, step: Step) -> None:
+        """The oldest step has ended."""
+        raise NotImplementedError
+
+    # Copies.
+
+    def waits_for(self, copy: Copy) -> bool:
+        """Whether the landing of a copy from the outbox changes what can be scheduled."""
+        raise NotImplementedError
+
+    def land(self, copy: Copy) -> None:
+        raise NotImplementedError
+
+    # The decode jump. A scheduler that leaves these as they are takes every step singly.
+
+    def quiet_steps(self, most: int) -> int:
+        """How many times the oldest step can complete and another be planned, with every running request decoding."""
+        return 0
+
+    def newcomer_may_run(self) -> bool:
+        """Whether an arrival now would end the quiet steps."""
+        return True
+
+    def decode_batch(self) -> Batch:
+        """The work of the first quiet step."""
+        raise NotImplementedError
+
+    def can_decode_at_once(self, steps: int) -> bool:
+        """Whether one call of `decode` for these quiet steps leaves the cache just as a call for each would."""
+        raise NotImplementedError
+
+    def decode(self, steps: int) -> None:
+        """Carries out quiet steps."""
+        raise NotImplementedError
