@@ -21,8 +21,9 @@ LAYERS = [
     "kvsim.costs",
     "kvsim.scheduling",
     "kvsim.fleet",
-    "kvsim.config kvsim.engines",
+    "kvsim.config",
     "kvsim.deployment kvsim.kernels",
+    "kvsim.engines",
     "kvsim.simulation",
     "kvsim.results",  # before the sweep, so that rendering cannot run simulations
     "kvsim.sweep",
@@ -37,8 +38,8 @@ FILES = {
 }
 
 
-def imports(module, nodes=ast.walk):
-    for node in nodes(ast.parse(FILES[module].read_text())):
+def imports(module):
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -53,7 +54,7 @@ def layer(module):
 def test_imports_run_one_way():
     inner = set(FILES) - {"kvsim"}
     assert [(a, b) for a in inner for b in imports(a) if b in FILES and (b == "kvsim" or layer(b) > layer(a))] == []
-    graphlib.TopologicalSorter({module: set(imports(module, ast.iter_child_nodes)) for module in FILES}).prepare()
+    graphlib.TopologicalSorter({module: set(imports(module)) for module in FILES}).prepare()
 
 
 @pytest.mark.parametrize(("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", r"kvsim.fleet.cl")])
