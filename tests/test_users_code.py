@@ -193,6 +193,9 @@ def test_prints_go_to_standard_error(write, jobs):
     ("body", "cause"),
     [
         ("def rank(self, run): return 1 / 0", "ZeroDivisionError"),
+        ("def rank(self, run): return float('nan')", "NaN"),
+        ("def rank(self, run): import numpy; return numpy.ones(2)", "one number"),
+        ("def cut(self, run): pass", "cut returned None"),
         ("def rank(self): return 0", "cannot be called as rank(self, run)"),
         ("queues = 'two'", "must be a number"),
         ("def reclaim(self, pool, blocks): pool.evict(None, 0, 1)", "line 4"),

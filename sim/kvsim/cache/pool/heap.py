@@ -125,7 +125,10 @@ def checked_rank(rank: Any, policy: Policy) -> float:
         return float(rank)
     if not isinstance(rank, float) and not hasattr(rank, "__float__"):
         raise PolicyError(f"rank returned {rank!r}; it must return one number", policy)
-    key = float(rank)
+    try:
+        key = float(rank)
+    except (TypeError, ValueError):  # as for an array of several numbers
+        raise PolicyError(f"rank returned {rank!r}; it must return one number", policy) from None
     if math.isnan(key):
         raise PolicyError("rank returned NaN", policy)
     return key

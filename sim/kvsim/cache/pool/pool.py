@@ -229,7 +229,11 @@ class BlockPool:
 
     def _cut_before_idle(self, run: Run) -> None:
         if self._cut is not None:
-            at = int(self._cut(run))
+            answer = self._cut(run)
+            try:
+                at = int(answer)
+            except (TypeError, ValueError, OverflowError):
+                raise PolicyError(f"cut returned {answer!r}; it must return a position", self._policy) from None
             if run.lo < at < run.hi:
                 run._refs = 1  # the head stays pinned until its own turn
                 self._split(run, at)
