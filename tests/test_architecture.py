@@ -57,7 +57,9 @@ def test_imports_run_one_way():
     graphlib.TopologicalSorter({module: set(imports(module)) for module in FILES}).prepare()
 
 
-@pytest.mark.parametrize(("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", r"kvsim.fleet.cl")])
+@pytest.mark.parametrize(
+    ("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", "kvsim.fleet.(cluster|alarms)")]
+)
 def test_libraries_keep_to_their_place(library, users):
     assert [a for a in FILES for b in imports(a) if re.match(library, b) and not re.match(users, a)] == []
 

@@ -1,4 +1,4 @@
-from kvsim_policies.contract import OfflinePolicy
+from kvsim_policies.contract import Evictor, OfflinePolicy, evict_tail, first_candidate
 
 
 class Belady(OfflinePolicy):
@@ -11,3 +11,13 @@ class Belady(OfflinePolicy):
     def start(self) -> None:
         # A run is cut where its next use changes, and ranked by it. Both go straight to compiled code.
         vars(self).update(cut=self.future.last_change, rank=self.future.urgency)
+        if self.future.may_go_elsewhere:
+            vars(self).update(reclaim=self._reclaim_by_fresh_ranks)
+
+    def _reclaim_by_fresh_ranks(self, pool: Evictor, blocks: int) -> None:
+        """A run whose next use went to another replica would otherwise keep its high rank for good."""
+        while blocks:
+            for run in list(pool.candidates):
+                if (urgency := self.future.urgency(run)) != run.key:
+                    pool.rerank(run, urgency)
+            blocks -= evict_tail(pool, first_candidate(pool, 0), blocks)

@@ -138,7 +138,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run(lane={self.lane.id}, lo={self.lo}, hi={self.hi}, hits={self.hits}, refs={self.refs})"
 
-    def _inherit(self, other: Run) -> None:
+    def inherit(self, other: Run) -> None:
         """Takes on the history of the run that this one is split from."""
         self.data = other.data
         self._born = other._born

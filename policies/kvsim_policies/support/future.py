@@ -13,8 +13,9 @@ from kvsim_traces.blocks import BlockedTrace, Lane, Request
 class _Use:
     """One request's lookup of a lane's blocks up to `end`."""
 
-    def __init__(self, request: int, end: int, needs_blocks: int, later: _Use | None) -> None:
+    def __init__(self, request: int, place: int, end: int, needs_blocks: int, later: _Use | None) -> None:
         self.request = request
+        self.place = place  # in the order in which requests are expected
         self.end = end
         self.needs_blocks = needs_blocks
         self.later = later  # the next use of the lane
@@ -24,23 +25,24 @@ class _Use:
 
 
 class Uses:
-    """Every lookup of a trace, by lane. Built once, and shared by all simulations of it."""
+    """Every lookup of a trace, by lane, in the order in which its requests are expected."""
 
-    def __init__(self, blocks: BlockedTrace) -> None:
+    def __init__(self, blocks: BlockedTrace, expected: list[Request]) -> None:
         self.requests = len(blocks.requests)
         self.first: list[_Use | None] = [None] * blocks.lane_count
         size = blocks.block_size
-        newest_lanes = list(accumulate([request.tip.id for request in blocks.requests], max, initial=-1))
-        for request in reversed(blocks.requests):
-            if request.index % 1024 == 0:
+        newest_lanes = list(accumulate([request.tip.id for request in expected], max, initial=-1))
+        for place in range(len(expected) - 1, -1, -1):
+            request = expected[place]
+            if place % 1024 == 0:
                 heed_ctrl_c()
             end = (request.prompt_tokens - 1) // size
             needs_blocks = (request.reusable_tokens + size - 1) // size
             lane: Lane | None = request.tip
             while lane is not None:
                 if lane.first < end:
-                    if lane.id <= newest_lanes[request.index]:  # no cache has a lane before its first request
-                        self.first[lane.id] = _Use(request.index, end, needs_blocks, self.first[lane.id])
+                    if lane.id <= newest_lanes[place]:  # no cache has a lane before its first request
+                        self.first[lane.id] = _Use(request.index, place, end, needs_blocks, self.first[lane.id])
                     end = lane.first
                 lane = lane.parent
 
@@ -55,6 +57,7 @@ class Future(RequestListener):
         self._arrival_ns = arrival_ns  # at any replica, and negative until then; the simulation fills it in
         self._turn = turn  # behind a round-robin router it sees every `of_turns`-th request
         self._of_turns = of_turns
+        self.may_go_elsewhere = False  # whether to allow for a lookup that is expected here and made at another replica
         self._never = uses.requests
         self._upcoming = uses.first.copy()
         self._is_waiting = [False] * uses.requests
@@ -70,9 +73,9 @@ class Future(RequestListener):
             self._latest, self._latest_ns = request.index, self._arrival_ns[request.index]
 
     def urgency(self, run: Run) -> int:
-        """Minus the next request to look up the run's last block; minus the number of requests if none will."""
+        """Minus the place of the next request to look up the run's last block, or of one after the last."""
         use = self._reaching(self._pending(run.lane), run.hi - 1)
-        return -self._never if use is None or run.is_copy else -use.request
+        return -self._never if use is None or run.is_copy else -use.place
 
     def last_change(self, run: Run) -> int:
         """The last position in the run at which the next use differs from the block's before; else `run.lo`."""

@@ -61,7 +61,7 @@ class RadixCache(PrefixCache):
             node = child
             if end < child.hi:
                 node = Node(path, child.lo, end, 0)
-                node._inherit(child)
+                node.inherit(child)
                 self._touch(node)
                 child.split(node)
                 self._offer(child)

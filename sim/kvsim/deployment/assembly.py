@@ -18,7 +18,7 @@ from kvsim.scheduling.log import RequestLog
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
 from kvsim_policies.request import RequestHooks, RequestListener
-from kvsim_policies.support.future import Future
+from kvsim_policies.support.future import Future, Uses
 
 P = TypeVar("P", bound=Policy)
 
@@ -32,6 +32,8 @@ class Assembly:
         self.settings = deployment.settings
         self.clock = Clock()
         self.records = Records(len(replay.trace))
+        self.uses: Uses | None = None
+        """What an offline policy is told of the future, if that is not the order of the trace."""
         self._shared: dict[str, tuple[Tier, Link, Link]] = {}
         self._links: dict[str, list[Link]] = {name: [] for kind in TIERS for name in kind.link_names}
 
@@ -105,6 +107,9 @@ class Assembly:
         serving = self.settings.mode == "serving"
         arrival_ns = self.records.column("arrival_ns", NEVER) if serving else [0] * self.records.requests
         # In a closed loop the order of arrivals, and so whose turn it is, depends on the simulation itself.
-        knows_turns = self.deployment.routes_in_turn and not (serving and self.replay.next_turns)
+        is_unsure = serving and bool(self.replay.next_turns) and self.settings.replicas > 1
+        knows_turns = self.deployment.routes_in_turn and not is_unsure
         share = (replica, self.settings.replicas) if replica is not None and knows_turns else (0, 1)
-        return Future(self.replay.uses, self.deployment.capacity_blocks, arrival_ns, *share)
+        future = Future(self.uses or self.replay.uses, self.deployment.capacity_blocks, arrival_ns, *share)
+        future.may_go_elsewhere = is_unsure
+        return future

@@ -35,7 +35,7 @@ class ReplayInput:
 
     @functools.cached_property
     def uses(self) -> Uses:
-        return Uses(self.blocks)
+        return Uses(self.blocks, self.blocks.requests)
 
     @functools.cached_property
     def lru_stack(self) -> LruStack:

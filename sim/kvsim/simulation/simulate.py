@@ -16,6 +16,7 @@ from kvsim.simulation.scenario import Scenario
 from kvsim_base.garbage import collect_newest, gc_paused
 from kvsim_base.notes import Note, warning
 from kvsim_policies.contract import OfflinePolicy
+from kvsim_policies.support.future import Uses
 from kvsim_traces.blocks import Request
 from kvsim_traces.trace import Column
 
@@ -71,7 +72,11 @@ def foresight_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
         unknowns.append(f"where {settings.router} sends a request")
     if not unknowns or not isinstance(settings.policy.prototype, OfflinePolicy):
         return []
-    return [warning(f"{settings.policy} cannot foresee {', nor '.join(unknowns)}, so it may even lose to LRU here.")]
+    return [
+        warning(
+            f"{settings.policy} cannot foresee {', nor '.join(unknowns)}, so it may even lose to LRU here."
+        )
+    ]
 
 
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
@@ -103,6 +108,8 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
 
     settings, assembly = scenario.settings, Assembly(replay, scenario)
     log, clock = assembly.log, assembly.clock
+    if replay.next_turns and any(isinstance(plugin.prototype, OfflinePolicy) for plugin in settings.plugins()):
+        assembly.uses = _rehearsed(replay, scenario)
     schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.replicas)]
     replicas = [Replica(scheduler, clock, settings.decode_jump) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
@@ -119,6 +126,13 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     totals |= assembly.traffic(int(requests["finish_ns"].max()))
     time_ns, *sums = np.array(cluster.samples).T
     return Outcome(requests, totals, dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True)))
+
+
+def _rehearsed(replay: ReplayInput, scenario: Scenario) -> Uses:
+    """A closed loop's arrivals depend on the simulation itself. Their order under LRU is the best guess at hand."""
+    under_lru = Scenario(scenario.settings.changed(policy="lru", cpu_policy="lru"))
+    order = np.argsort(_serving(replay, under_lru, lambda _: None).requests["arrival_ns"], kind="stable")
+    return Uses(replay.blocks, [replay.blocks.requests[index] for index in order])
 
 
 def _recorded(assembly: Assembly) -> dict[str, Column]:

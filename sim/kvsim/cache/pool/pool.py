@@ -211,7 +211,7 @@ class BlockPool:
     def _split(self, run: Run, at: int) -> Run:
         """Splits a run, and returns the head. The old object stays the tail, with its children and its rank."""
         head = Run(run.lane, run.lo, at, run.born)
-        head._inherit(run)
+        head.inherit(run)
         self.index.move_start(run, at)
         self.index.add(head)
         if run.refs:
