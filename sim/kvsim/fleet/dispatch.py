@@ -6,16 +6,13 @@ from typing import Any, Final
 
 from kvsim.cache.interface import PrefixCache
 from kvsim.cache.records import Records
+from kvsim.fleet.errors import RouterError
 from kvsim.fleet.replica import Replica
 from kvsim_base.compiled import keep_docstring
 from kvsim_policies.request import RequestFacts, RequestInfo
 from kvsim_traces.blocks import Request, index_at
 
 _RECENT_A_REPLICA: Final = 8
-
-
-class RouterError(RuntimeError):
-    """A router broke the contract."""
 
 
 class Arrival(RequestInfo):

@@ -3,7 +3,7 @@
 import types
 from typing import Any
 
-from kvsim.fleet.dispatch import RouterError
+from kvsim.fleet.errors import RouterError
 from kvsim.fleet.routers import Router
 from kvsim.users_code.failures import describe_failure, frames_of, in_kvsim, in_library
 from kvsim.users_code.isolation import Plugins
