@@ -43,7 +43,9 @@ def measure(model: Any, ids: torch.Tensor, prompt_tokens: int, **sizes: Any) -> 
             losses.append(-out.logits[0, -1].log_softmax(0)[ids[step.stop]].item())
             masses += [layer[step[-1], tokens].sum() for layer, tokens in zip(full, kept, strict=True)]
             # Ties go to the oldest block, so scores that are all zero make a plain window.
-            evictor.observe([layer[0] * (name != "recent window") for layer in out.attentions])
+            evictor.observe(
+                [torch.zeros_like(layer[0]) if name == "recent window" else layer[0] for layer in out.attentions]
+            )
             for index, blocks in enumerate(evictor.evict([layer.keys[0] for layer in cache.layers])):
                 if blocks:
                     stay = [place for place in range(len(kept[index])) if place // BLOCK_SIZE not in blocks]

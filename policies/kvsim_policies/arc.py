@@ -8,8 +8,10 @@ RECENT, FREQUENT = 0, 1
 class Arc(Policy):
     """Adaptive replacement: an LRU list of blocks used once and one of blocks used again, balanced by their ghosts.
 
-    Unlike the textbook's, only ends of prefixes go, a run that is partly a ghost counts as used again, and the balance
+    Unlike the paper's, only ends of prefixes go, a run that is partly a ghost counts as used again, and the balance
     moves after a request has made room, not before.
+
+    Source: Megiddo and Modha, "ARC: A Self-Tuning, Low Overhead Replacement Cache", FAST 2003.
     """
 
     queues = 2

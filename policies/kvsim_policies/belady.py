@@ -6,6 +6,8 @@ class Belady(OfflinePolicy):
 
     It bounds what a policy can do in sequential mode. In serving mode, where evictions also change who runs when, it
     is a reference and no strict bound.
+
+    Source: Belady, "A Study of Replacement Algorithms for a Virtual-Storage Computer", IBM Systems Journal, 1966.
     """
 
     def start(self) -> None:

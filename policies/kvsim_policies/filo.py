@@ -3,7 +3,10 @@ from kvsim_policies.run import Run
 
 
 class Filo(Policy):
-    """Latest stored first, so the cache keeps what filled it."""
+    """Latest stored first, so the cache keeps what filled it.
+
+    Source: SGLang's `FILOStrategy`.
+    """
 
     def rank(self, run: Run) -> float:
         return -run.born

@@ -11,6 +11,8 @@ class FlopEfficiency(Policy):
     As published (pull request 3923) any idle block may go. Deep blocks are worth more, so chains lose their heads and
     the rest is stranded; `leaves=true` keeps the scores but takes only ends. Answers are not kept, as in Megatron-LM.
     Unlike the original, a request's own hits are pinned before it evicts, and at alpha 0 a chain goes deepest first.
+
+    Source: Megatron-LM, pull request 3923.
     """
 
     leaves_only = False  # scores are scaled over all idle blocks, even where only leaves may go

@@ -5,7 +5,10 @@ from kvsim_policies.run import Run
 class Gdsf(Policy):
     """Greedy dual size frequency: the lowest floor + uses x FLOPs a block goes first, and raises the floor to that.
 
-    Unlike the textbook's, only ends of prefixes go, and the blocks of a run share their mean cost.
+    Unlike the paper's, only ends of prefixes go, and the blocks of a run share their mean cost.
+
+    Source: Cherkasova, "Improving WWW Proxies Performance with Greedy-Dual-Size-Frequency Caching Policy", HP Labs
+    report HPL-98-69, 1998.
     """
 
     batches = True

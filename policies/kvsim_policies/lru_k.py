@@ -6,8 +6,10 @@ from kvsim_policies.support.ghosts import Ghosts
 class LruK(Policy):
     """The oldest k-th latest use goes first, and blocks with fewer uses before those. Uses survive eviction.
 
-    Unlike the textbook's, only ends of prefixes go, there is no correlated-reference period, and the history is
+    Unlike the paper's, only ends of prefixes go, there is no correlated-reference period, and the history is
     limited by size: `history` times the cache's blocks.
+
+    Source: O'Neil, O'Neil and Weikum, "The LRU-K Page Replacement Algorithm for Database Disk Buffering", SIGMOD 1993.
     """
 
     batches = True

@@ -15,6 +15,8 @@ class Marconi(Policy):
     fill the cache. `released` is the authors' simulator, whose accounting lets the cache outgrow its capacity.
     `repaired` mends that and a FLOP term. `repaired_linear_own` also takes recency as linear, and divides a node's
     FLOPs by its own bytes, not its whole prefix's.
+
+    Source: Pan et al., "Marconi: Prefix Caching for the Era of Hybrid LLMs", MLSys 2025, and the authors' simulator.
     """
 
     def __init__(self, alpha: float | None = None, variant: str = VARIANTS[0], bootstrap: int = 5) -> None:

@@ -7,6 +7,8 @@ class RandomLeaf(Policy):
     """The tail of a prefix chosen at random, by --seed.
 
     The textbook draws among all blocks. That would leave holes, so this draws among the ends of cached prefixes.
+
+    Source: textbook.
     """
 
     def start(self) -> None:

@@ -10,8 +10,10 @@ SMALL, MAIN = 0, 1
 class S3Fifo(Policy):
     """A small FIFO queue sifts out one-off blocks; reused ones and returning ghosts live in a main one.
 
-    Unlike the textbook's, each queue gives up its oldest end of a prefix. A reused block that others continue would
+    Unlike the paper's, each queue gives up its oldest end of a prefix. A reused block that others continue would
     never come up, so it moves to the main queue as soon as it has earned that.
+
+    Source: Yang et al., "FIFO Queues Are All You Need for Cache Eviction", SOSP 2023.
     """
 
     queues = 2

@@ -5,8 +5,10 @@ from kvsim_policies.run import Run
 class Sieve(Policy):
     """A hand sweeps from old blocks to new, spares those hit since its last pass, and evicts the rest.
 
-    Unlike the textbook's, the hand sees only ends of prefixes. A block that it passed unseen is looked at as soon as
+    Unlike the paper's, the hand sees only ends of prefixes. A block that it passed unseen is looked at as soon as
     it becomes an end.
+
+    Source: Zhang et al., "SIEVE is Simpler than LRU", NSDI 2024.
     """
 
     queues = 2  # ahead of the hand and behind it; they trade places when it wraps round

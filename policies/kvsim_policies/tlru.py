@@ -7,6 +7,8 @@ class Tlru(Policy):
 
     It aims at the tail of time to first token, not at hits. Both options are in tokens. SGLang's own defaults, 0 and
     0, make it plain LRU.
+
+    Source: SGLang's `TLRUStrategy`, after Zhang et al., "Tail-Optimized Caching for LLM Inference", arXiv:2510.15152.
     """
 
     def __init__(self, threshold: int = 8192, next_prompt_estimate: int = 2048) -> None:

@@ -25,6 +25,8 @@ _AVERAGING = 0.07
 
 
 class Hazard:
+    """A small network that predicts the chance of reuse at each age."""
+
     def __init__(self, features: int, rng: np.random.Generator) -> None:
         self._shapes = (features + 1, _HIDDEN), (_HIDDEN, len(_BASIS))
         self._weights = np.zeros(sum(rows * columns for rows, columns in self._shapes), np.float32)

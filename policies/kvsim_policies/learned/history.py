@@ -85,6 +85,8 @@ class Shadow:
 
 
 class History:
+    """Remembers the past uses of prefixes, cached or not, for the network to learn from."""
+
     def __init__(self, block_size: int, most_rows: int) -> None:
         self.now = 0
         self.rows = 0

@@ -19,6 +19,8 @@ class Learned(Policy):
 
     It sees only the past: how often and how regularly a prefix came back, and the lengths of its prompts and answers.
     `history` is how many stretches of blocks it remembers, evicted ones included; a request adds about three.
+
+    Source: ours.
     """
 
     batches = True  # its clock counts releases
@@ -63,7 +65,7 @@ class Learned(Policy):
         self._examples.catch_up()
         if rows := self._ranking.rows_to_score(everything):
             worths = self._hazard.worth(*self._examples.at_present(np.array(rows)), self._examples.span)
-            self._ranking.rerank(pool, (worths * (not behind)).tolist())  # equal ranks are LRU
+            self._ranking.rerank(pool, [0.0] * len(worths) if behind else worths.tolist())  # ties go by LRU
         # A larger cache costs more to score, and its scores stay good for longer.
         if everything:
             self._next_full_scoring = now + 8 + len(rows) // 8
