@@ -110,6 +110,15 @@ def test_inspect(kvsim_cli, tmp_path):
     assert "Ceiling: 25.00%" in kvsim_cli("inspect", "t.jsonl").out
 
 
+def test_inspect_names_the_attributes(kvsim_cli, tmp_path):
+    write_rows(tmp_path / "with.jsonl", [row([1]) | {"priority": 2}, row([2], at=1000) | {"kind": "chat"}])
+    write_rows(tmp_path / "without.jsonl", [row([1]), row([2], at=1000)])
+    for name, attributes in (("with.jsonl", ["kind", "priority"]), ("without.jsonl", [])):
+        assert json.loads(kvsim_cli("inspect", name, "--format", "json").out)["trace"]["attributes"] == attributes
+    assert "Attributes: kind, priority" in kvsim_cli("inspect", "with.jsonl").out
+    assert "Attributes" not in kvsim_cli("inspect", "without.jsonl").out
+
+
 @pytest.mark.parametrize("workload", ["chat", "agent", "rag", "shared-prefix"])
 def test_generate(kvsim_cli, workload):
     texts = [kvsim_cli("generate", workload, "--requests", 200, "--seed", seed).out for seed in (1, 1, 2)]

@@ -5,6 +5,8 @@ from enum import Enum
 
 
 class Level(Enum):
+    """How serious a note is."""
+
     NOTE = "Note"
     WARNING = "Warning"
     ERROR = "Error"
@@ -12,6 +14,8 @@ class Level(Enum):
 
 @dataclass(frozen=True)
 class Note:
+    """One thing that a user is told beside the results."""
+
     text: str
     level: Level = Level.NOTE
 

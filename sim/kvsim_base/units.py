@@ -15,6 +15,8 @@ _UNLIMITED_BLOCKS = 1 << 40
 
 @dataclass(frozen=True)
 class Capacity:
+    """An amount of memory, in the unit in which the user gave it."""
+
     label: str
     amount: int
     unit: str  # bytes, blocks or tokens

@@ -105,6 +105,8 @@ _GROUP = "Workload"
 
 @dataclasses.dataclass(frozen=True)
 class WorkloadOptions:
+    """Chooses a workload, and the size and seed of the trace that it generates."""
+
     workload: str = option("mixed", choice(*_WORKLOADS), f"One of: {', '.join(_WORKLOADS)}.", _GROUP)
     requests: int = option(3000, integer(1, 10**7), "How many requests.", _GROUP)
     rate: float = option(3.0, number(1e-2, 1e9), "Requests a second, on average.", _GROUP)

@@ -47,7 +47,7 @@ class Findings:
     def answer(self) -> list[str]:
         """Returns the answer as sentences, of which the first is the headline."""
         if not self.groups:
-            return ["Every run failed.", "The notes below say why."]
+            return ["Every simulation failed.", "The notes below say why."]
         group = most_telling(self.groups)
         best = best_online(group)
         if best.hits.ceiling_hit_rate == best.hits.hit_rate == 0:
@@ -125,6 +125,6 @@ class Findings:
         return lines
 
     def _run_as(self, policy: str, results: list[Result]) -> list[Result | None]:
-        """Runs each result's setup under another policy. None stands for a run that is impossible or fails."""
+        """Simulates each result's setup under another policy. None stands for one that is impossible or fails."""
         rows = run_points(self._sweep, [resolve(result.settings.changed(policy=policy)) for result in results])
         return [row if isinstance(row, Result) and row.error is None else None for row in rows]

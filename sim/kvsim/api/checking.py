@@ -21,7 +21,7 @@ def check(
 ) -> Check:
     """Runs a stored comparison again. It fails if a hit rate or a share of FLOPs saved fell by over `max_drop` points.
 
-    It never passes if a run failed. `update` stores the new results in the baseline's place, and accepts a changed
+    A failed simulation never passes. `update` stores the new results in the baseline's place, and accepts a changed
     trace.
     """
     fresh, result = run_check(Rerun(baseline), max_drop, update, running)

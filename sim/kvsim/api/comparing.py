@@ -26,7 +26,7 @@ def compare(
     executor: Any = None,
     **settings: Unpack[CompareKeywords],
 ) -> Comparison:
-    """Replays a trace, or the built-in workload, under each policy at each capacity.
+    """Replays a trace, or the built-in trace, under each policy at each capacity.
 
     A trace is a `Trace`, or what `load_trace` takes. A policy is a name with options, a subclass of `Policy` or an
     instance. A capacity is text such as "40GiB". The other settings are the flags of `kvsim compare`, with

@@ -10,10 +10,10 @@ from kvsim.results.break_even import as_text
 from kvsim.results.tables import as_json
 
 _NAMES = "model gpu tp kv_dtype swap_kernel kv_layout block_size disk_gb_per_s disk_latency_ms max_num_batched_tokens"
-_FORMATS = {"table": as_text, "json": as_json}
+_RENDERERS = {"table": as_text, "json": as_json}
 
 
-@command(None, [format_flag(_FORMATS)], {name: SETTINGS[name] for name in _NAMES.split()})
+@command(None, [format_flag(_RENDERERS)], {name: SETTINGS[name] for name in _NAMES.split()})
 def break_even(format: str, **settings: Any) -> None:
     """Show from what length loading a prefix is sooner than computing it."""
-    show(_FORMATS[format](comparing.break_even(**settings)))
+    show(_RENDERERS[format](comparing.break_even(**settings)))

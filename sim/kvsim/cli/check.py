@@ -14,7 +14,7 @@ from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.files import append_text, check_outputs, same_file, write_text
 from kvsim_base.options import Option, switch, text
 
-_FORMATS: dict[str, Callable[[Check], str]] = {
+_RENDERERS: dict[str, Callable[[Check], str]] = {
     "table": repr,
     "markdown": Check.to_markdown,
     "json": lambda check: as_json(check.to_dict()),
@@ -22,7 +22,7 @@ _FORMATS: dict[str, Callable[[Check], str]] = {
 _FLAGS = [
     MAX_DROP,
     Option("update", False, switch, "Store the new results in the baseline.", "Check"),
-    format_flag(_FORMATS),
+    format_flag(_RENDERERS),
     Option("markdown", None, text, "Also write Markdown to this file, for a pull request.", "Output"),
     Option("junit", None, text, "Also write JUnit XML to this file.", "Output"),
 ]
@@ -46,7 +46,7 @@ def check(
         fresh.save_baseline(baseline)
         tell(f"Updated {baseline}.")
 
-    outputs = [lambda: show(_FORMATS[format](result)), lambda: tell(*document["notes"])]
+    outputs = [lambda: show(_RENDERERS[format](result)), lambda: tell(*document["notes"])]
     if markdown:
         outputs.append(lambda: _write_markdown(markdown, result.to_markdown() + "\n"))
     if junit:

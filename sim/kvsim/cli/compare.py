@@ -32,7 +32,7 @@ class Outputs:
 _OUTPUTS = options_of(Outputs)
 _COMPARE = _OUTPUTS | COMPARE_OPTIONS
 _CURVE = {"target": TARGET, "points": POINTS} | _COMPARE
-_TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: the built-in workload.")
+_TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: a generated trace.")
 _CONFIG = Option("config", None, text, "A TOML file whose keys are these flags. A typed flag wins.", "Experiment")
 
 

@@ -22,7 +22,7 @@ from kvsim_traces.storage.save import check_trace_path, save_trace, write_moonca
 from kvsim_traces.trace import Trace
 
 _TRACES = Argument("trace", "+", "Files or folders; - is standard input.")
-_FORMATS = {"table": trace_summary.as_text, "json": as_json}
+_RENDERERS = {"table": trace_summary.as_text, "json": as_json}
 _WRITING = [
     Option("out", None, text, "A .parquet, .jsonl, .jsonl.gz or .jsonl.zst file; - prints JSON lines.", "Output"),
     Option("id_tokens", None, integer(1), "In JSON lines, the tokens for each id. Default: as read, or 16.", "Output"),
@@ -30,11 +30,11 @@ _WRITING = [
 _MIRROR = Option("mirror", None, text, "The address of another folder that holds the same files.", "Download")
 
 
-@command(_TRACES, [format_flag(_FORMATS), SETTINGS["block_size"], SETTINGS["model"]], READING)
+@command(_TRACES, [format_flag(_RENDERERS), SETTINGS["block_size"], SETTINGS["model"]], READING)
 def inspect(trace: list[str], format: str, block_size: int, model: Model, **reading: object) -> None:
     """Show how a trace was read, and how much of it can be reused."""
     summary = trace_summary.summarise(load_trace(trace, **reading), block_size, model)
-    show(_FORMATS[format](summary))
+    show(_RENDERERS[format](summary))
     tell(*summary["notes"])
 
 
@@ -55,7 +55,7 @@ def convert(trace: list[str], out: str | None, id_tokens: int | None, **reading:
 
 @command(Argument("name", "?", "The same as --workload."), _WRITING, options_of(workloads.WorkloadOptions))
 def generate(name: str | None, out: str | None, id_tokens: int | None, **options: Any) -> None:
-    """Make up a seeded workload."""
+    """Make up a trace from a seeded workload."""
     if name is not None and options.setdefault("workload", name) != name:
         raise InputError("the workload is given twice; keep one")
     _write(workloads.generate(**options), out or "-", id_tokens)

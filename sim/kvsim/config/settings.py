@@ -33,6 +33,8 @@ def _router(wanted: object) -> Plugin[Router]:
 
 @dataclass(frozen=True)
 class TokenEviction:
+    """The sizes that `--token-eviction` gives to the parts of a capped sequence."""
+
     start: int = 32
     recent: int = 128
     max: int = 672
@@ -185,7 +187,7 @@ class Settings:
         0.0, number(0, 0.999), "The fraction of requests left out of the results.", _REPLAY, harmless=True
     )
     speedup: float = option(1.0, number(1e-6, 1e12), "Arrivals come this many times faster.", _REPLAY, harmless=True)
-    seed: int = option(0, integer(0), "Seeds all that is random, the built-in workload too.", _REPLAY, harmless=True)
+    seed: int = option(0, integer(0), "Seeds all that is random, the built-in trace too.", _REPLAY, harmless=True)
 
     max_num_batched_tokens: int = option(
         8192, integer(1), "The token budget of a step.", _SCHEDULER, needs=when.SERVING

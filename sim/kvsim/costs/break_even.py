@@ -11,6 +11,8 @@ LONGEST_TOKENS = 1 << 17
 
 @dataclass(frozen=True)
 class LoadVersusRecompute:
+    """Compares the time to load a prefix from a lower tier with the time to compute it again."""
+
     cost: StepCost
     links: list[Link]
     """That a load crosses, one after the other."""

@@ -13,6 +13,8 @@ _MIB = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Gpu:
+    """A kind of GPU, with the figures from which its memory and times follow."""
+
     name: str
     memory_bytes: int
     flops_per_s: float  # dense, in 16 bits

@@ -36,6 +36,8 @@ class Mamba:
 
 @dataclass(frozen=True)
 class Model:
+    """A model's geometry, from which its KV bytes and prefill FLOPs follow."""
+
     name: str
     hidden_size: int
     vocabulary: int

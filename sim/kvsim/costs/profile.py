@@ -117,6 +117,8 @@ class Sample(msgspec.Struct):
 
 
 class Profile(msgspec.Struct, kw_only=True):
+    """What `kvsim calibrate` measured on one device, and the costs fitted to that."""
+
     format_version: int
     device: str
     device_type: str

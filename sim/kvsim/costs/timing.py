@@ -18,6 +18,8 @@ _STAND_IN = GPUS["h100"]  # lends its host-side times to GPUs that have no profi
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
+    """Gives the step and copy times of one setup, from a profile where it applies and else by estimate."""
+
     model: Model
     gpu: Gpu
     tp: int

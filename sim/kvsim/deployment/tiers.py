@@ -11,6 +11,8 @@ class TierPlan:
 
     name: str
     """As in its setting NAME_capacity, and in results such as NAME_hit_tokens."""
+    title: str
+    """What tables call it."""
     link_names: tuple[str, str]
     """What results call the link's two directions: down, then up."""
 
@@ -40,6 +42,7 @@ class HostMemory(TierPlan):
     """Where it caches nothing, it may still be swap space, and the way to the tiers below."""
 
     name = "cpu"
+    title = "CPU"
     link_names = "swap_out", "swap_in"
 
     def __init__(self, settings: Settings, memory: MemoryPlan, timing: Timing) -> None:
@@ -61,7 +64,10 @@ class HostMemory(TierPlan):
 
 
 class Disk(TierPlan):
+    """A disk below host memory, whose speed and latency are settings."""
+
     name = "disk"
+    title = "disk"
     link_names = "disk_write", "disk_read"
 
     def link(self, downwards: bool) -> Link:

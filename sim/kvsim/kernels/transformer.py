@@ -22,6 +22,8 @@ class _Layer(NamedTuple):
 
 
 class Transformer:
+    """Executes real engine steps on a few layers in one GPU's share of a model's shape."""
+
     def __init__(self, model: Model, tp: int, layers: int, slots: int, device: torch.device) -> None:
         self.device = device
         self.heads, self.kv_heads = model.attention.heads // tp, max(model.attention.kv_heads // tp, 1)

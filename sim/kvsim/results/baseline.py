@@ -20,8 +20,10 @@ _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"
 
 
 class StoredTrace(msgspec.Struct, omit_defaults=True):
+    """Tells a baseline's reader how to find its trace again."""
+
     paths: list[str]
-    """Empty for a generated workload."""
+    """Empty for a generated trace."""
     options: dict[str, Any]
     fingerprint: str
     attributes_fingerprint: str | None = None
@@ -29,6 +31,8 @@ class StoredTrace(msgspec.Struct, omit_defaults=True):
 
 
 class Baseline(msgspec.Struct):
+    """A stored comparison, which the gate simulates again and checks."""
+
     format_version: int
     kvsim: str
     trace: StoredTrace

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from kvsim.config.settings import SETTINGS
+from kvsim.deployment.tiers import TIERS
 from kvsim_base.units import format_bytes, format_s
 
 Document: TypeAlias = dict[str, Any]
@@ -59,8 +60,8 @@ def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
     parts = [f"{said('replicas')} replicas, {said('router')} router"] if config["replicas"] != 1 else []
     parts += [
-        f"{name} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
-        for name, key in (("CPU", "cpu_capacity"), ("disk", "disk_capacity"))
+        f"{title} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
+        for title, key in ((tier.title, f"{tier.name}_capacity") for tier in TIERS)
         if config[key]
     ]
     if config["preemption"] != "recompute":

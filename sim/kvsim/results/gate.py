@@ -1,4 +1,4 @@
-"""A baseline beside a fresh run: what moved, as text, Markdown, JSON or JUnit XML."""
+"""A baseline beside fresh results: what moved, as text, Markdown, JSON or JUnit XML."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -36,7 +36,7 @@ class _Row:
             for rate in _RATES
             if -self.change(rate) > self.max_drop
         ]
-        return str(self.after["error"] or "the run failed") if "error" in self.after else " and ".join(falls)
+        return str(self.after["error"] or "the simulation failed") if "error" in self.after else " and ".join(falls)
 
     @property
     def status(self) -> str:

@@ -32,7 +32,8 @@ def kernel_timings(profile: Profile) -> list[list[str]]:
                     for large in samples(f"large copy beside {name}", layout=layout, blocks=blocks)
                     for swap in samples(name, **large.shape)
                 ]
-                rows += [[f"Swap of {blocks} blocks, {layout}, {kernel}", f"{' / '.join(shares)} of it"]] * bool(shares)
+                if shares:
+                    rows.append([f"Swap of {blocks} blocks, {layout}, {kernel}", f"{' / '.join(shares)} of it"])
     rows.append(
         ["1,024 block pairs, as a dict / as a tensor", micros(["pairs as dict", "pairs as tensor"], pairs=1024)]
     )

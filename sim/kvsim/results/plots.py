@@ -18,6 +18,8 @@ _ALWAYS_SHOWN = {"gpu": "GPU", "cpu": "CPU"}  # other tiers appear only where th
 
 
 class Plots:
+    """Draws the plots of a study, with one method for each kind."""
+
     def __init__(self, study: Study, curves: Study | None = None) -> None:
         """`curves` stands in for the study in the plots against capacity."""
         self._study = study

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kvsim.config.version import VERSION
+from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document
 from kvsim.results.tables import format_capacity
 from kvsim.results.trace_summary import notes_of
@@ -13,7 +14,10 @@ from kvsim_traces.inspection import describe
 from kvsim_traces.trace import Trace
 
 SCHEMA = 1
-_TRAFFIC = "cpu_hit_tokens disk_hit_tokens swap_out_bytes swap_in_bytes disk_write_bytes disk_read_bytes"
+_TIER_KEYS = [
+    *(f"{tier.name}_hit_tokens" for tier in TIERS),
+    *(f"{link}_bytes" for tier in TIERS for link in tier.link_names),
+]
 
 
 class Study:
@@ -54,7 +58,7 @@ class Study:
         if any("gpu_hit_tokens" in row for row in rows):  # beside rows with tiers, those without have zeros
             for row in rows:
                 if "gpu_hit_tokens" not in row and "error" not in row:
-                    row |= {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TRAFFIC.split(), 0)
+                    row |= {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TIER_KEYS, 0)
         return rows
 
     def notes(self) -> list[Note]:

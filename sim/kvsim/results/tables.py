@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvsim.config.settings import SETTINGS
+from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.grids import aligned, csv_text, markdown_table
@@ -15,6 +16,8 @@ from kvsim_base.units import format_bytes, format_flops, format_ms
 
 @dataclass(frozen=True)
 class TableColumn:
+    """Says how one key of the results is shown in a table, and when."""
+
     key: str
     title: str
     show: Callable[[Any], str] = str
@@ -52,8 +55,10 @@ def format_capacity(size_bytes: int) -> str:
 _PERCENT, _COUNT = "{:.2%}".format, "{:,}".format
 _COLUMNS = [
     TableColumn("hit_rate", "hit rate", _PERCENT),
-    TableColumn("cpu_hit_tokens", "from CPU", _PERCENT, optional=True, over="prompt_tokens"),
-    TableColumn("disk_hit_tokens", "from disk", _PERCENT, optional=True, over="prompt_tokens"),
+    *(
+        TableColumn(f"{tier.name}_hit_tokens", f"from {tier.title}", _PERCENT, optional=True, over="prompt_tokens")
+        for tier in TIERS
+    ),
     TableColumn("ceiling_hit_rate", "ceiling", _PERCENT),
     TableColumn("flops_saved", "FLOPs saved", format_flops),
     TableColumn("ttft_mean_ms", "TTFT mean", format_ms),

@@ -28,6 +28,7 @@ def notes_of(trace: Trace) -> list[Note]:
 def summarise(trace: Trace, block_size: int, model: Model) -> Document:
     figures = describe(trace) | statistics(trace, block_size)
     figures["working_set_bytes"] = figures["working_set_tokens"] * model.kv_bytes_per_token()
+    figures["attributes"] = sorted(trace.attributes)
     config = {"block_size": block_size, "model": str(model)}
     return {"schema": 1, "trace": figures, "config": config, "notes": [str(note) for note in notes_of(trace)]}
 
@@ -37,7 +38,7 @@ def facts(summary: Document) -> list[str]:
     rate = "all at one time" if trace["requests_per_s"] is None else f"{trace['requests_per_s']:.3g} requests a second"
     if trace["conversations"]:
         rate += f", in {trace['conversations']:,} conversations"
-    return [
+    lines = [
         trace_line(trace),
         reading_line(trace),
         f"Rate: {rate}",
@@ -45,6 +46,9 @@ def facts(summary: Document) -> list[str]:
         f"{format_bytes(trace['working_set_bytes'])} of KV for {config['model']}",
         f"Ceiling: {trace['ceiling_hit_rate']:.2%} of prompt tokens hit an unlimited cache, one request at a time",
     ]
+    if trace["attributes"]:
+        lines.append(f"Attributes: {', '.join(trace['attributes'])}")
+    return lines
 
 
 def spreads(summary: Document) -> list[list[str]]:

@@ -50,6 +50,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Latency:
+    """The time to first token, the time in the queue and the time per output token."""
+
     ttft: Spread
     queue: Spread
     tpot: Spread
@@ -72,6 +74,8 @@ class Serving:
 
 @dataclass(frozen=True)
 class TierHits:
+    """The prompt tokens that one tier served."""
+
     name: str
     hit_tokens: int
 
@@ -94,7 +98,7 @@ class Metrics:
 
     hits: Hits
     totals: dict[str, Any]
-    """The counts that the simulation kept for the whole run, under their released keys."""
+    """The counts that the simulation kept from start to end, under their released keys."""
     state_slots: int | None
     hit_tokens_lost: int | None
     tiers: list[TierHits]

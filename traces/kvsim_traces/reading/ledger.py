@@ -12,6 +12,8 @@ EXACT: Final = -1
 
 
 class Ledger:
+    """Collects the rows of a trace while they are read."""
+
     def __init__(self, id_scope: str) -> None:
         self.file = 0  # where the next row comes from; the collector keeps these two current
         self.line = 0

@@ -19,6 +19,8 @@ def _columns(value: object) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """Says how to read a trace, where its files do not."""
+
     trace_format: str | None = option(None, text, "The format, if not detected; see `kvsim list`.", _READING)
     time_unit: str | None = option(None, choice(*NS_PER_UNIT), "The timestamps' unit: s, ms, us or ns.", _READING)
     trace_block_size: int | None = option(

@@ -49,7 +49,9 @@ def calibrate(
                 fits.append(steps.fit_steps(bench, model, tp))
     except torch.OutOfMemoryError:
         raise InputError("the GPU ran out of memory; free it, or pass --quick or a smaller --model") from None
-    libraries = ["torch", "numpy", *["triton"] * triton_kernels.runs_on(bench.device)]
+    libraries = ["torch", "numpy"]
+    if triton_kernels.runs_on(bench.device):
+        libraries.append("triton")
     versions = {"kvsim": VERSION, "python": platform.python_version()}
     versions |= {name: importlib.metadata.version(name) for name in libraries}
     properties = torch.cuda.get_device_properties(bench.device) if bench.on_gpu else None

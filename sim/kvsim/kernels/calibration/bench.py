@@ -14,6 +14,8 @@ Work = Callable[[], object]
 
 
 class Bench:
+    """Times work on a device, and keeps every sample."""
+
     def __init__(self, device: torch.device, quick: bool) -> None:
         self.device = device
         self.on_gpu = device.type == "cuda"
