@@ -44,7 +44,7 @@ def extensions() -> list[Extension]:
     os.environ["MYPYPATH"] = os.pathsep.join(["sim", "policies", "traces"])
     modules = mypycify([*flags, *HOT_MODULES], group_name="kvsim_core", debug_level="0")
     if sys.platform == "linux":  # lets the compiler inline across the library's functions, properties above all
-        modules[0].extra_compile_args.append("-fno-semantic-interposition")
+        modules[0].extra_compile_args.extend(["-fno-semantic-interposition", "-fno-plt"])
     return modules
 
 

@@ -31,7 +31,7 @@ def victims(needed, **options):
         pool.release(table)
     pool.grow(BlockTable(0, [], 0), needed)
     blocks = [(name, i) for name, (count, _) in CHAINS.items() for i in range(count)]
-    return " ".join(f"{name}{i}" for name, i in blocks if pool.look_up(BlockTable(0, paths[name], 0), i, i + 1) == i)
+    return " ".join(f"{name}{i}" for name, i in blocks if pool.cached_end(paths[name], i, i + 1) == i)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from kvsim_traces.blocks import Request
+from kvsim_traces.blocks import Lane, Request
 
 UNSERVABLE: Final = -1
 
@@ -17,8 +17,8 @@ class PrefixCache:
         """Runs one request from start to end. Returns its hit tokens, or UNSERVABLE if it can never fit."""
         raise NotImplementedError
 
-    def cached_tokens(self, request: Request) -> int:
-        """What the request would hit now, in any tier. Asking does not count as a use of the blocks."""
+    def cached_tokens(self, request: Request, path: list[Lane]) -> int:
+        """What a request with these lanes would hit now, in any tier. Asking does not count as a use of the blocks."""
         raise NotImplementedError
 
     def used_blocks(self) -> int:

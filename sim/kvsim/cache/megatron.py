@@ -8,37 +8,43 @@ from __future__ import annotations
 
 from collections import OrderedDict
 
+from mypy_extensions import i64
+
 from kvsim.cache.groups.group import LayerGroup
 from kvsim.cache.paged import PagedCache
-from kvsim.cache.pool.pool import BlockPool, EvictionListener
+from kvsim.cache.pool.pool import EvictionListener
 from kvsim.cache.sequence import Sequence
 from kvsim_policies.run import Run
-from kvsim_traces.blocks import Lane, index_at, segment_end
+from kvsim_traces.blocks import Lane, Request, index_at, segment_end
 
 
 class MegatronCache(PagedCache):
     """Pins all the attention blocks that match, but skips only the tokens up to the deepest state among them."""
 
-    def __init__(self, pool: BlockPool, groups: list[LayerGroup], state_slots: int) -> None:
-        super().__init__(pool, groups)
-        self._states = pool.evictions = _States(state_slots)
+    def __init__(self, group: LayerGroup, state_slots: int) -> None:
+        super().__init__(group)
+        self._states = self.pool.evictions = _States(state_slots)
 
-    def look_up(self, sequence: Sequence) -> int:
+    def cached_tokens(self, request: Request, path: list[Lane]) -> int:
+        return self._states.deepest(path, super().cached_tokens(request, path) // self.block_size) * self.block_size
+
+    def look_up(self, sequence: Sequence) -> i64:
         super().look_up(sequence)
-        return self._states.deepest(sequence.tables[0].path, sequence.hit_blocks) * self.block_size
+        return self._states.deepest(sequence.table.path, sequence.hit_blocks) * self.block_size
 
-    def admit(self, sequence: Sequence) -> None:
+    def admit(self, sequence: Sequence) -> i64:
         super().admit(sequence)
-        path = sequence.tables[0].path
-        self._states.touch(path, self._states.deepest(path, sequence.hit_blocks))
+        blocks = self._states.deepest(sequence.table.path, sequence.hit_blocks)
+        self._states.touch(sequence.table.path, blocks)
+        return blocks * self.block_size
 
-    def cache_blocks(self, sequence: Sequence, from_token: int, to_token: int) -> None:
+    def cache_blocks(self, sequence: Sequence, from_token: i64, to_token: i64) -> None:
         """Also stores the states at the match's end, the final block's start and the last full block's end."""
         super().cache_blocks(sequence, from_token, to_token)
         size, prompt_tokens = self.block_size, sequence.prompt_tokens
         for end in (sequence.hit_blocks, (prompt_tokens - 1) // size, prompt_tokens // size):
             if from_token < end * size <= max(to_token, sequence.computed_tokens):  # a match may pass the prompt
-                self._states.touch(sequence.tables[0].path, end)
+                self._states.touch(sequence.table.path, end)
 
 
 class _States(EvictionListener):

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64, mypyc_attr
+
 PS_PER_NS: Final = 1000
 PS_PER_S: Final = 1e12
 
@@ -17,8 +19,15 @@ class Curve:
     def __init__(self, xs: list[int], ys: list[float]) -> None:
         self._xs = xs
         self._ys = ys
+        self._latest_x = xs[0]
+        self._latest_y = ys[0]
 
     def at(self, x: int) -> float:
+        if x != self._latest_x:  # successive steps are often of one size
+            self._latest_x, self._latest_y = x, self._interpolate(x)
+        return self._latest_y
+
+    def _interpolate(self, x: int) -> float:
         xs, ys = self._xs, self._ys
         if x <= xs[0] or len(xs) == 1:
             return ys[0]
@@ -60,7 +69,7 @@ class StepCost:
         self.decode = decode
         self.chunk = chunk
         self.prefix = prefix
-        self.window_tokens = window_tokens
+        self.window_tokens: i64 = window_tokens
         self.window_share = window_share
         self.full_context_ps = round(context_s * (1 - window_share) * PS_PER_S)
         self.window_context_ps = round(context_s * window_share * PS_PER_S)
@@ -87,21 +96,22 @@ def attention_pairs(tokens: int, window: int) -> int:
     return window * (window + 1) // 2 + (tokens - window) * window
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Batch:
     """Adds up one step's work."""
 
     def __init__(self, cost: StepCost) -> None:
         self._cost = cost
-        self.tokens = 0
-        self.even_steps = 1 << 40  # for this many steps of the same decodes, each is longer by `growth_ps`
-        self._emitting = 0
-        self._decoding = 0
-        self._context_tokens = 0
-        self._window_tokens = 0
-        self._inside_window = 0
+        self.tokens: i64 = 0
+        self.even_steps: i64 = 1 << 40  # for this many steps of the same decodes, each is longer by `growth_ps`
+        self._emitting: i64 = 0
+        self._decoding: i64 = 0
+        self._context_tokens: i64 = 0
+        self._window_tokens: i64 = 0
+        self._inside_window: i64 = 0
         self._prefill_s = 0.0
 
-    def add(self, before: int, tokens: int, emits: bool) -> None:
+    def add(self, before: i64, tokens: i64, emits: bool) -> None:
         """Adds a sequence that computes `tokens` tokens on top of the KV of `before`."""
         self.tokens += tokens
         if emits:

@@ -6,7 +6,6 @@ from kvsim.cache.groups.capped import CappedAttention
 from kvsim.cache.groups.group import LayerGroup
 from kvsim.cache.megatron import MegatronCache
 from kvsim.cache.paged import PagedCache
-from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.tiers.tiered_cache import TieredCache
 from kvsim.config.settings import Settings
 from kvsim.deployment.assembly import Assembly
@@ -55,14 +54,14 @@ class VllmEngine(Engine):
 
     def cache(self, assembly: Assembly, replica: int) -> PagedCache:
         settings, deployment = assembly.settings, assembly.deployment
-        pool = assembly.gpu_pool(replica)
-        groups = _groups(pool, settings)
+        pool, cap = assembly.gpu_pool(replica), _token_cap(settings)
+        group = CappedAttention(pool, cap) if cap else LayerGroup(pool, settings.block_size)
         if deployment.tiers:
             writes_back = settings.cpu_write == "back" and any(tier.cache_blocks for tier in deployment.tiers)
-            return TieredCache(pool, groups, assembly.tiers(replica), writes_back)
+            return TieredCache(group, assembly.tiers(replica), writes_back)
         if settings.model.mamba_layers:
-            return MegatronCache(pool, groups, deployment.memory.state_slots)
-        return PagedCache(pool, groups)
+            return MegatronCache(group, deployment.memory.state_slots)
+        return PagedCache(group)
 
     def scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
         settings = assembly.settings
@@ -79,11 +78,6 @@ class VllmEngine(Engine):
         if isinstance(cache, TieredCache):
             return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
         return VllmScheduler(cache, parts)
-
-
-def _groups(pool: BlockPool, settings: Settings) -> list[LayerGroup]:
-    cap = _token_cap(settings)
-    return [CappedAttention(pool, cap) if cap else LayerGroup(pool, settings.block_size)]
 
 
 def _token_cap(settings: Settings) -> TokenCap | None:

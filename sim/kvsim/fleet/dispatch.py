@@ -10,7 +10,7 @@ from kvsim.fleet.errors import RouterError
 from kvsim.fleet.replica import Replica
 from kvsim_base.compiled import keep_docstring
 from kvsim_policies.request import RequestFacts, RequestInfo
-from kvsim_traces.blocks import Request, index_at
+from kvsim_traces.blocks import Lane, Request, index_at
 
 _RECENT_A_REPLICA: Final = 8
 
@@ -24,11 +24,17 @@ class Arrival(RequestInfo):
     def __init__(self, request: Request, time_ns: int, facts: RequestFacts, block_size: int) -> None:
         super().__init__(request, time_ns, facts)
         self._block_size = block_size
+        self._lanes: list[Lane] | None = None
 
     def prefix(self, tokens: int) -> object:
-        path = self._request.tip.path()
+        path = self._path()
         position = max(min(tokens, self.prompt_tokens) // self._block_size - 1, 0)
         return path[index_at(path, position)].id, position
+
+    def _path(self) -> list[Lane]:
+        if self._lanes is None:
+            self._lanes = self._request.tip.path()
+        return self._lanes
 
 
 class ReplicaView:
@@ -57,7 +63,7 @@ class ReplicaView:
     def cached_tokens(self, request: Arrival) -> int:
         if self._replica is not None:
             self._replica.catch_up(request._time_ns)
-        return self._cache.cached_tokens(request._request)
+        return self._cache.cached_tokens(request._request, request._path())
 
 
 class Dispatcher:

@@ -1,5 +1,7 @@
 """What a replica needs of a scheduler. Compiled."""
 
+from mypy_extensions import i64
+
 from kvsim.cache.interface import PrefixCache
 from kvsim.cache.tiers.copies import Copy
 from kvsim.costs.step import Batch
@@ -13,7 +15,7 @@ class Scheduler:
 
     def __init__(self, cache: PrefixCache, depth: int) -> None:
         self.prefix_cache = cache
-        self.depth = depth  # how many steps may be planned and not yet completed
+        self.depth: i64 = depth  # how many steps may be planned and not yet completed
         self.running: list[Job] = []
         self.steps = 0  # those so far that took time
         self.outbox: list[Copy] | None = None  # where it makes copies: those that have yet to be carried
@@ -67,6 +69,6 @@ class Scheduler:
         """Whether one call of `decode` for these quiet steps leaves the cache just as a call for each would."""
         raise NotImplementedError
 
-    def decode(self, steps: int) -> None:
+    def decode(self, steps: i64) -> None:
         """Carries out quiet steps."""
         raise NotImplementedError

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from mypy_extensions import i64
+
 
 @dataclass(kw_only=True)
 class SchedulerLimits:
-    batched_tokens: int
-    sequences: int
-    watermark_blocks: int
-    long_prefill_tokens: int
+    batched_tokens: i64
+    sequences: i64
+    watermark_blocks: i64
+    long_prefill_tokens: i64
     reserves_prompt: bool  # a request is admitted only if all of it would fit now

@@ -1,5 +1,7 @@
 """vLLM's scheduler. Compiled."""
 
+from mypy_extensions import i64
+
 from kvsim.cache.paged import PagedCache
 from kvsim.cache.records import NEVER
 from kvsim.costs.step import Batch, StepCost
@@ -41,7 +43,7 @@ class VllmScheduler(Scheduler):
         self.waiting = parts.waiting
         self.cost = parts.cost
         self.log = parts.log
-        self._chunk_tokens = 0  # the most that one request gets in the step being planned
+        self._chunk_tokens: i64 = 0  # the most that one request gets in the step being planned
         self._all_fitted = True  # in that step, no running request has been short of blocks
         self._admission_is_settled = False  # more steps of decoding would admit nobody
         self._has_work = False
@@ -95,7 +97,7 @@ class VllmScheduler(Scheduler):
     def quiet_steps(self, most: int) -> int:
         if not self._admission_is_settled:
             return 0
-        steps = most
+        steps: i64 = most
         for job in self.running:
             if job.awaited_results != self.depth:
                 return 0
@@ -116,7 +118,7 @@ class VllmScheduler(Scheduler):
     def can_decode_at_once(self, steps: int) -> bool:
         return self.pool.batches or self._decodes_fit(steps, self.pool.empty_blocks)
 
-    def decode(self, steps: int) -> None:
+    def decode(self, steps: i64) -> None:
         for job in self.running:
             job.tokens += steps
             job.computed_tokens += steps
@@ -165,24 +167,24 @@ class VllmScheduler(Scheduler):
         self._grant(job, tokens, step)
         return True
 
-    def _has_room_for(self, job: Job, chunk_end_token: int) -> bool:
+    def _has_room_for(self, job: Job, chunk_end_token: i64) -> bool:
         needed = self.cache.blocks_to_admit(job, job.tokens if self.limits.reserves_prompt else chunk_end_token)
         return needed + (self.limits.watermark_blocks if self.running else 0) <= self.pool.free_blocks
 
-    def _admit(self, job: Job, hit_tokens: int) -> None:
+    def _admit(self, job: Job, hit_tokens: i64) -> None:
         self.cache.admit(job)
         self.log.admit(job, hit_tokens, self.pool.clock.now_ns)
         job.computed_tokens = job.settled_tokens = job.cacheable_tokens = hit_tokens
         self.running.append(job)
 
-    def _grantable(self, wanted_tokens: int, step: Step) -> int:
+    def _grantable(self, wanted_tokens: i64, step: Step) -> i64:
         return min(min(wanted_tokens, self._chunk_tokens), self.limits.batched_tokens - step.batch.tokens)
 
-    def _fits(self, job: Job, tokens: int) -> bool:
+    def _fits(self, job: Job, tokens: i64) -> bool:
         end = job.computed_tokens + tokens
         return end <= job.allocated_tokens or self.cache.blocks_to_grow(job, end) <= self.pool.free_blocks
 
-    def _grant(self, job: Job, tokens: int, step: Step) -> None:
+    def _grant(self, job: Job, tokens: i64, step: Step) -> None:
         before = job.computed_tokens
         end = job.computed_tokens = job.cacheable_tokens = before + tokens
         samples = end == job.tokens
@@ -201,7 +203,7 @@ class VllmScheduler(Scheduler):
         return True
 
     def _preempt(self, victim: Job) -> None:
-        self.running.remove(victim)
+        _remove(self.running, victim)
         self.cache.release(victim)
         self.log.preemptions[victim.request.index] += 1
         if self._can_ever_fit(victim):  # one that has dropped blocks must compute them all again
@@ -210,7 +212,7 @@ class VllmScheduler(Scheduler):
             self.log.end(victim, NEVER)
 
     def _finish(self, job: Job) -> None:
-        self.running.remove(job)
+        _remove(self.running, job)
         self.cache.release(job)
         self.log.end(job, self.pool.clock.now_ns)
 
@@ -220,9 +222,9 @@ class VllmScheduler(Scheduler):
     def _blocks_for_jump(self) -> int:
         return self.pool.free_blocks
 
-    def _decodes_fit(self, steps: int, blocks: int) -> bool:
+    def _decodes_fit(self, steps: i64, blocks: i64) -> bool:
         cache = self.cache
-        if len(self.running) * len(cache.groups) * (steps // cache.block_size + 1) > blocks:
+        if len(self.running) * cache.most_blocks_to_decode(steps) > blocks:
             for job in self.running:
                 blocks -= cache.blocks_to_grow(job, job.computed_tokens + steps)
         return blocks >= 0
@@ -230,3 +232,11 @@ class VllmScheduler(Scheduler):
     def _count_steps(self, steps: int) -> None:
         self.steps += steps
         self.pool.step = self.steps
+
+
+def _remove(jobs: list[Job], job: Job) -> None:
+    """`list.remove` would ask each job before it whether it is equal, which takes several times as long."""
+    index = 0
+    while jobs[index] is not job:
+        index += 1
+    jobs.pop(index)

@@ -72,11 +72,7 @@ def foresight_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
         unknowns.append(f"where {settings.router} sends a request")
     if not unknowns or not isinstance(settings.policy.prototype, OfflinePolicy):
         return []
-    return [
-        warning(
-            f"{settings.policy} cannot foresee {', nor '.join(unknowns)}, so it may even lose to LRU here."
-        )
-    ]
+    return [warning(f"{settings.policy} cannot foresee {', nor '.join(unknowns)}, so it may even lose to LRU here.")]
 
 
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
@@ -88,7 +84,7 @@ def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> 
         # Not `map`, which would take a policy's StopIteration for the end of the requests.
         hits += [serve(request) for request in requests[start : start + _SLICE_REQUESTS]]
         progress(len(hits))
-    hit_tokens = np.array(hits, np.int64)
+    hit_tokens = np.fromiter(hits, np.int64, len(hits))
     columns = {"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE}
     return Outcome(columns | _recorded(assembly), _totals(caches) | assembly.traffic(None))
 
@@ -136,7 +132,7 @@ def _rehearsed(replay: ReplayInput, scenario: Scenario) -> Uses:
 
 
 def _recorded(assembly: Assembly) -> dict[str, Column]:
-    return {name: np.array(column, np.int64) for name, column in assembly.records.columns.items()}
+    return {name: np.fromiter(column, np.int64, len(column)) for name, column in assembly.records.columns.items()}
 
 
 def _totals(caches: list[PrefixCache]) -> dict[str, float]:

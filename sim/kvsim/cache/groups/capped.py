@@ -1,5 +1,7 @@
 """Attention under token eviction. Compiled."""
 
+from mypy_extensions import i64
+
 from kvsim.cache.groups.group import LayerGroup
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.pool.table import BlockTable
@@ -15,11 +17,11 @@ class CappedAttention(LayerGroup):
         self._cap = cap
         self._start_areas: dict[BlockTable, BlockTable] = {}  # the first blocks of the tables that have a gap
 
-    def peak_blocks(self, prefill_tokens: int, final_tokens: int) -> int:
+    def peak_blocks(self, prefill_tokens: i64, final_tokens: i64) -> i64:
         return self.blocks_for(self._cap.peak_tokens(prefill_tokens, final_tokens))
 
-    def pin_hit(self, table: BlockTable, sequence: Sequence) -> None:
-        super().pin_hit(table, sequence)
+    def pin_hit(self, table: BlockTable, sequence: Sequence, most_blocks: i64) -> None:
+        super().pin_hit(table, sequence, most_blocks)
         sequence.shed_at_tokens = sequence.tokens + 1  # nothing is dropped during a prefill
 
     def shed_after_step(self, table: BlockTable, sequence: Sequence) -> None:

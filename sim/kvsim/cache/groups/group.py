@@ -1,5 +1,7 @@
 """The interface of a layer group. Compiled."""
 
+from mypy_extensions import i64
+
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.pool.table import BlockTable
 from kvsim.cache.sequence import Sequence
@@ -11,36 +13,37 @@ class LayerGroup:
     As it stands this is full attention, which keeps every block. Other kinds override what they do differently.
     """
 
-    def __init__(self, pool: BlockPool, block_size: int) -> None:
+    def __init__(self, pool: BlockPool, block_size: i64) -> None:
         self.pool = pool
         self.block_size = block_size
 
     def new_table(self, sequence: Sequence) -> BlockTable:
         return BlockTable(sequence.request.index, sequence.path(), sequence.prompt_tokens)
 
-    def peak_blocks(self, prefill_tokens: int, final_tokens: int) -> int:
+    def peak_blocks(self, prefill_tokens: i64, final_tokens: i64) -> i64:
         """The most that a sequence holds at once, if it is never preempted."""
         return self.blocks_for(final_tokens)
 
-    def longest_hit(self, table: BlockTable, most_blocks: int) -> int:
+    def longest_hit(self, table: BlockTable, most_blocks: i64) -> i64:
         """The furthest block boundary, up to a limit, from which these layers could resume."""
-        return self.pool.look_up(table, 0, most_blocks)
+        return self.pool.look_up(table, most_blocks)
 
-    def blocks_to_admit(self, table: BlockTable, sequence: Sequence, tokens: int) -> int:
+    def blocks_to_admit(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
         """The free blocks that it takes to pin the sequence's hit, and then to hold this many tokens."""
         return max(self.blocks_for(tokens) - sequence.hit_blocks, 0) + table.idle_hits
 
-    def pin_hit(self, table: BlockTable, sequence: Sequence) -> None:
-        self.pool.pin(table, sequence.hit_blocks)
+    def pin_hit(self, table: BlockTable, sequence: Sequence, most_blocks: i64) -> None:
+        self.pool.pin(table, most_blocks)
 
-    def blocks_to_grow(self, table: BlockTable, sequence: Sequence, tokens: int) -> int:
+    def blocks_to_grow(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
         """The free blocks that it takes to hold this many tokens."""
         return max(self.blocks_for(tokens) - table.end, 0)
 
-    def grow(self, table: BlockTable, sequence: Sequence, tokens: int) -> None:
-        self.pool.grow(table, max(self.blocks_for(tokens), table.end))
+    def grow(self, table: BlockTable, sequence: Sequence, tokens: i64) -> None:
+        if (end := self.blocks_for(tokens)) > table.end:
+            self.pool.grow(table, end)
 
-    def cache_blocks(self, table: BlockTable, sequence: Sequence, tokens: int) -> None:
+    def cache_blocks(self, table: BlockTable, sequence: Sequence, tokens: i64) -> None:
         """Lets others find the full blocks among these tokens."""
         self.pool.cache_blocks(table, tokens // self.block_size)
 
@@ -57,5 +60,5 @@ class LayerGroup:
         self.pool.cache_blocks(table, min(sequence.cacheable_tokens // self.block_size, table.end))
         table.output_tokens = sequence.tokens - sequence.prompt_tokens
 
-    def blocks_for(self, tokens: int) -> int:
+    def blocks_for(self, tokens: i64) -> i64:
         return (tokens + self.block_size - 1) // self.block_size

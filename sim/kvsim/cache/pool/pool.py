@@ -11,7 +11,7 @@ from kvsim.cache.pool.table import BlockTable
 from kvsim_policies.contract import Policy, PolicyError, hook
 from kvsim_policies.request import RequestListener
 from kvsim_policies.run import Candidates, Release, Run
-from kvsim_traces.blocks import segment_end
+from kvsim_traces.blocks import Lane, segment_end
 
 
 class EvictionListener:
@@ -57,14 +57,18 @@ class BlockPool:
         stateless = self._reclaim is None and self._on_evict is None
         self.batches = stateless if policy.batches is None else bool(policy.batches)
 
-    def look_up(self, table: BlockTable, lo: int, hi: int) -> int:
-        """Where a table's path stops being cached, between two positions. It sets `idle_hits`, and pins nothing."""
+    def cached_end(self, path: list[Lane], lo: int, hi: int) -> int:
+        """Where a path stops being cached, between two positions. Asking does not count as a use of the blocks."""
+        return self._walk(path, lo, hi, None, False)
+
+    def look_up(self, table: BlockTable, hi: int) -> int:
+        """Where `pin` would leave a table's end. It counts the idle blocks before that in `table.idle_hits`."""
         table.idle_hits = 0
-        return self._walk(table, lo, hi, False)
+        return self._walk(table.path, table.cached, hi, table, False)
 
     def pin(self, table: BlockTable, hi: int) -> None:
         """Extends a table over the cached blocks that continue it, up to `hi` at most."""
-        table.cached = table.end = self._walk(table, table.cached, hi, True)
+        table.cached = table.end = self._walk(table.path, table.cached, hi, table, True)
 
     def grow(self, table: BlockTable, end: int) -> None:
         """Extends a table with blocks that are not cached yet. The caller has seen that enough are free."""
@@ -171,9 +175,9 @@ class BlockPool:
             raise PolicyError(f"used queue {queue}, but `queues` is {len(self._queues)}", self._policy)
         return self._queues[queue]
 
-    def _walk(self, table: BlockTable, position: int, limit: int, pins: bool) -> int:
+    def _walk(self, path: list[Lane], position: int, limit: int, table: BlockTable | None, pins: bool) -> int:
         self.expire()
-        cursor, path = self._cursor, table.path
+        cursor = self._cursor
         for index in range(len(path)):
             end = segment_end(path, index, limit)
             if end <= position:
@@ -186,9 +190,9 @@ class BlockPool:
                 run = cursor.find(runs, position, end)
                 if run is None:
                     return position
-                if pins:
+                if table is not None and pins:
                     table.runs.append(self._pin(run, position, cursor.stop))
-                elif run.refs == 0:
+                elif table is not None and run.refs == 0:
                     table.idle_hits += cursor.stop - position
                 position = cursor.stop
         return position

@@ -1,9 +1,12 @@
 """The blocks that one sequence holds in one pool. Compiled."""
 
+from mypy_extensions import mypyc_attr
+
 from kvsim_policies.run import Run
 from kvsim_traces.blocks import Lane
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class BlockTable:
     """Pinned runs from `lo` up to `cached`, which others can find, and then blocks up to `end`, which they cannot."""
 

@@ -15,7 +15,7 @@ class Tier:
 
     def look_up(self, path: list[Lane], lo: int, hi: int) -> int:
         """Where the blocks from `lo` on that can be loaded end, `hi` at the latest."""
-        end = self.pool.look_up(BlockTable(0, path, 0), lo, hi)
+        end = self.pool.cached_end(path, lo, hi)
         if self._incoming:
             for index in range(len(path)):
                 for blocks in self._incoming.get(path[index], []):

@@ -3,13 +3,13 @@
 from kvsim.cache.groups.group import LayerGroup
 from kvsim.cache.interface import UNSERVABLE
 from kvsim.cache.paged import PagedCache
-from kvsim.cache.pool.pool import BlockPool, EvictionListener
+from kvsim.cache.pool.pool import EvictionListener
 from kvsim.cache.pool.table import BlockTable
-from kvsim.cache.sequence import Sequence
+from kvsim.cache.sequence import NO_TABLE, Sequence
 from kvsim.cache.tiers.copies import Copy, Lease, Link
 from kvsim.cache.tiers.tier import Tier
 from kvsim_policies.run import Run
-from kvsim_traces.blocks import Request
+from kvsim_traces.blocks import Lane, Request
 
 
 class LinkedTier:
@@ -41,8 +41,8 @@ class TieredCache(PagedCache):
     where a prefix's blocks end on the GPU and then in each tier, since each lookup goes on from the one before.
     """
 
-    def __init__(self, pool: BlockPool, groups: list[LayerGroup], tiers: list[LinkedTier], writes_back: bool) -> None:
-        super().__init__(pool, groups)
+    def __init__(self, group: LayerGroup, tiers: list[LinkedTier], writes_back: bool) -> None:
+        super().__init__(group)
         self.tiers = tiers
         self.writes_back = writes_back
         self.outbox: list[Copy] = []
@@ -52,7 +52,7 @@ class TieredCache(PagedCache):
         self._loads: dict[Copy, tuple[Sequence, int]] = {}  # each with the end of the blocks to cache when it lands
         self._evicted = _EvictedBlocks()
         if writes_back:
-            pool.evictions = self._evicted
+            self.pool.evictions = self._evicted
 
     def serve(self, request: Request) -> int:
         """Copies take no time here."""
@@ -62,7 +62,6 @@ class TieredCache(PagedCache):
         if not self.can_ever_fit(sequence, tokens):
             return UNSERVABLE
         self.arrive(sequence)
-        self.look_up(sequence)
         self.admit(sequence)
         ends = self.look_below(sequence)
         self.lease(sequence, ends)
@@ -79,10 +78,9 @@ class TieredCache(PagedCache):
         self._land_all()
         return ends[-1] * self.block_size
 
-    def cached_tokens(self, request: Request) -> int:
-        sequence = Sequence(request, 0)
-        self.look_up(sequence)
-        return self.look_below(sequence)[-1] * self.block_size
+    def cached_tokens(self, request: Request, path: list[Lane]) -> int:
+        limit = (request.prompt_tokens - 1) // self.block_size
+        return self._ends(path, self.pool.cached_end(path, 0, limit), limit)[-1] * self.block_size
 
     def check(self) -> None:
         super().check()
@@ -96,10 +94,7 @@ class TieredCache(PagedCache):
 
     def look_below(self, sequence: Sequence) -> list[int]:
         """Goes on from where `look_up` ended, and returns the `ends`."""
-        ends, limit = [sequence.hit_blocks], (sequence.tokens - 1) // self.block_size
-        for linked in self.tiers:
-            ends.append(linked.tier.look_up(sequence.tables[0].path, ends[-1], limit))
-        return ends
+        return self._ends(sequence.table.path, sequence.hit_blocks, sequence.most_hit_blocks(self.block_size))
 
     def load_ns(self, ends: list[int]) -> int:
         """How long a load would take, behind the copies that are booked."""
@@ -114,7 +109,7 @@ class TieredCache(PagedCache):
 
     def lease(self, sequence: Sequence, ends: list[int]) -> None:
         """Pins what was found below the GPU. Call this before `grow`, which may evict into those tiers."""
-        table = sequence.tables[0]
+        table = sequence.table
         leases = self._leases[sequence] = [Lease(self.pool, table)]
         for depth, linked in enumerate(self.tiers):
             linked.tier.pool.requests.admit(sequence.request, sequence.arrival_ns)
@@ -164,8 +159,8 @@ class TieredCache(PagedCache):
 
     def swap_out(self, sequence: Sequence) -> Lease | None:
         """Starts to move a victim's blocks to host memory, and returns their place there; None if it is full."""
-        host, like = self.tiers[0], sequence.tables[0]
-        blocks = self.groups[0].blocks_for(sequence.computed_tokens)
+        host, like = self.tiers[0], sequence.table
+        blocks = self.group.blocks_for(sequence.computed_tokens)
         if blocks > host.tier.pool.free_blocks:
             return None
         space = Lease(host.tier.pool, BlockTable(like.request, like.path, like.prompt_tokens))
@@ -188,8 +183,9 @@ class TieredCache(PagedCache):
 
     def release(self, sequence: Sequence) -> None:
         """A copy may keep the blocks pinned for a while."""
-        leases, table = self._leases.pop(sequence), sequence.tables.pop()
-        self.groups[0].prepare_release(table, sequence)
+        leases, table = self._leases.pop(sequence), sequence.table
+        sequence.table = NO_TABLE
+        self.group.prepare_release(table, sequence)
         for lease in reversed(leases):
             lease.table.output_tokens = table.output_tokens
             lease.has_left = True
@@ -213,6 +209,12 @@ class TieredCache(PagedCache):
                 self.draining -= 1
         for later in copy.then:
             self._send(later)
+
+    def _ends(self, path: list[Lane], on_gpu: int, limit: int) -> list[int]:
+        ends = [on_gpu]
+        for linked in self.tiers:
+            ends.append(linked.tier.look_up(path, ends[-1], limit))
+        return ends
 
     def _land_all(self) -> None:
         while self.outbox:
