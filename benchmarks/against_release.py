@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-_ROUNDS, _ENOUGH_S = 25, 8.0
+_ROUNDS, _ENOUGH_S = 40, 4.0
 
 # Runs in each checkout, on that checkout's own benchmarks. It stops at each ratio, and times the side that it is told.
 _WORKER = """

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Final
 
+from mypy_extensions import i64
+
 from kvsim_base.compiled import keep_docstring, keep_final
 from kvsim_traces.blocks import Lane
 
@@ -42,19 +44,19 @@ class Run:
         self._lo = lo
         self._hi = hi
         self._born = born
-        self._tick = born
+        self._tick: i64 = born
         self._hits = 0
         self._step = 0
         self._time_ns = 0
         self._request = 0
         self._deepest = hi
         self._is_copy = False
-        self._refs = 0
+        self._refs: i64 = 0
         self._key = 0.0
         self._queue = 0
-        self._slot = -1  # its place among the candidates
+        self._slot: i64 = -1  # its place among the candidates
         self._parent: Run | None = None  # while it is idle, the run before it in the sequence that released it
-        self._idle_children = 0
+        self._idle_children: i64 = 0
         self._head: Run | None = None  # what was split off its front while it was pinned
 
     @property

@@ -1,19 +1,24 @@
 """kvsim replays LLM request traces against a modelled KV cache. These names are its whole public interface."""
 
-from kvsim.api.checking import check
-from kvsim.api.comparing import break_even, compare, curve
-from kvsim.api.comparison import Comparison
+import importlib
+from typing import TYPE_CHECKING
+
 from kvsim.config.version import VERSION as __version__
-from kvsim.fleet.dispatch import Arrival, ReplicaView
-from kvsim.fleet.routers import Router
-from kvsim.results.gate import Check
-from kvsim_base.errors import InputError
-from kvsim_policies.contract import Evictor, Policy
-from kvsim_policies.request import RequestInfo
-from kvsim_policies.run import Release, Run
-from kvsim_traces.load import load_trace
-from kvsim_traces.trace import Trace
-from kvsim_traces.workloads import generate
+
+if TYPE_CHECKING:
+    from kvsim.api.checking import check
+    from kvsim.api.comparing import break_even, compare, curve
+    from kvsim.api.comparison import Comparison
+    from kvsim.fleet.dispatch import Arrival, ReplicaView
+    from kvsim.fleet.routers import Router
+    from kvsim.results.gate import Check
+    from kvsim_base.errors import InputError
+    from kvsim_policies.contract import Evictor, Policy
+    from kvsim_policies.request import RequestInfo
+    from kvsim_policies.run import Release, Run
+    from kvsim_traces.load import load_trace
+    from kvsim_traces.trace import Trace
+    from kvsim_traces.workloads import generate
 
 __all__ = [
     "Arrival",
@@ -36,3 +41,31 @@ __all__ = [
     "generate",
     "load_trace",
 ]
+
+# Each name loads on first use, so that a command imports only what it needs.
+_MODULES = {
+    "kvsim.api.checking": "check",
+    "kvsim.api.comparing": "break_even compare curve",
+    "kvsim.api.comparison": "Comparison",
+    "kvsim.fleet.dispatch": "Arrival ReplicaView",
+    "kvsim.fleet.routers": "Router",
+    "kvsim.results.gate": "Check",
+    "kvsim_base.errors": "InputError",
+    "kvsim_policies.contract": "Evictor Policy",
+    "kvsim_policies.request": "RequestInfo",
+    "kvsim_policies.run": "Release Run",
+    "kvsim_traces.load": "load_trace",
+    "kvsim_traces.trace": "Trace",
+    "kvsim_traces.workloads": "generate",
+}
+
+if not TYPE_CHECKING:  # a type checker would let any misspelled name pass
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(importlib.import_module(module), name))
+        raise AttributeError(f"module 'kvsim' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -21,7 +20,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
                 yield file
             return
         target = target.resolve()
-        scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+        scratch = target.with_name(f".{os.urandom(16).hex()}.part")
         try:
             with scratch.open("xb") as file:
                 yield file

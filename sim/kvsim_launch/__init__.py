@@ -12,9 +12,7 @@ def main() -> None:
     try:
         from kvsim import cli
 
-        gc.freeze()
-        gc.enable()
-        cli.main()
+        cli.main(_resume_collecting)
     except KeyboardInterrupt:  # while loading
         sys.exit(130)
     except Exception as error:  # also while loading; Python's own status, 1, would read as a fall in the gate
@@ -22,3 +20,8 @@ def main() -> None:
         sys.exit(2)
     finally:
         gc.freeze()
+
+
+def _resume_collecting() -> None:
+    gc.freeze()
+    gc.enable()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from itertools import accumulate
 
+from mypy_extensions import i64
+
 from kvsim_base.interrupts import heed_ctrl_c
 from kvsim_policies.request import RequestListener
 from kvsim_policies.run import Run
@@ -13,7 +15,7 @@ from kvsim_traces.blocks import BlockedTrace, Lane, Request
 class _Use:
     """One request's lookup of a lane's blocks up to `end`."""
 
-    def __init__(self, request: int, place: int, end: int, needs_blocks: int, later: _Use | None) -> None:
+    def __init__(self, request: i64, place: i64, end: i64, needs_blocks: i64, later: _Use | None) -> None:
         self.request = request
         self.place = place  # in the order in which requests are expected
         self.end = end
@@ -51,9 +53,9 @@ class Future(RequestListener):
     """One cache's view of the lookups still to come."""
 
     def __init__(
-        self, uses: Uses, capacity_blocks: int, arrival_ns: list[int], turn: int = 0, of_turns: int = 1
+        self, uses: Uses, capacity_blocks: int, arrival_ns: list[int], turn: i64 = 0, of_turns: i64 = 1
     ) -> None:
-        self._capacity_blocks = capacity_blocks
+        self._capacity_blocks: i64 = min(capacity_blocks, 1 << 60)
         self._arrival_ns = arrival_ns  # at any replica, and negative until then; the simulation fills it in
         self._turn = turn  # behind a round-robin router it sees every `of_turns`-th request
         self._of_turns = of_turns
@@ -61,8 +63,8 @@ class Future(RequestListener):
         self._never = uses.requests
         self._upcoming = uses.first.copy()
         self._is_waiting = [False] * uses.requests
-        self._latest = -1  # of the requests admitted here, the last to have arrived
-        self._latest_ns = -1
+        self._latest: i64 = -1  # of the requests admitted here, the last to have arrived
+        self._latest_ns: i64 = -1
 
     def arrive(self, request: Request, arrival_ns: int) -> None:
         self._is_waiting[request.index] = True
@@ -86,9 +88,9 @@ class Future(RequestListener):
             use = self._reaching(use.further, position)
         return position
 
-    def _is_past(self, request: int) -> bool:
+    def _is_past(self, request: i64) -> bool:
         """Whether it has been admitted here, or has gone elsewhere while a later arrival was admitted here."""
-        arrival_ns = self._arrival_ns[request]
+        arrival_ns: i64 = self._arrival_ns[request]
         came_by_then = request <= self._latest if arrival_ns == self._latest_ns else arrival_ns < self._latest_ns
         return came_by_then and arrival_ns >= 0 and not self._is_waiting[request]
 
@@ -105,7 +107,7 @@ class Future(RequestListener):
         self._upcoming[lane.id] = use
         return use
 
-    def _reaching(self, use: _Use | None, position: int) -> _Use | None:
+    def _reaching(self, use: _Use | None, position: i64) -> _Use | None:
         """The first use from this one on that covers the position, by a request that this cache will serve."""
         while use is not None:
             if use.end <= position:

@@ -17,6 +17,9 @@ class PrefixCache:
         """Runs one request from start to end. Returns its hit tokens, or UNSERVABLE if it can never fit."""
         raise NotImplementedError
 
+    def serve_all(self, requests: list[Request]) -> list[int]:
+        return [self.serve(request) for request in requests]
+
     def cached_tokens(self, request: Request, path: list[Lane]) -> int:
         """What a request with these lanes would hit now, in any tier. Asking does not count as a use of the blocks."""
         raise NotImplementedError
@@ -30,7 +33,7 @@ class PrefixCache:
         raise NotImplementedError
 
     def totals(self) -> dict[str, float]:
-        """Figures of the whole simulation that only this kind of cache has. A fleet adds them up."""
+        """Results that only this kind of cache has, such as `evicted_blocks`, by their keys. A fleet adds them up."""
         return {}
 
     def check(self) -> None:

@@ -8,6 +8,8 @@ from kvsim_traces.trace import Column
 
 
 class LruStack:
+    """Holds the depth in an LRU stack of every reuse. A cache hits those that lie within its capacity."""
+
     def __init__(self, blocks: BlockedTrace) -> None:
         reuses = reuses_of(blocks)
         earlier, self._request, self._blocks, self._above = (

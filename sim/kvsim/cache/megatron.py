@@ -48,6 +48,8 @@ class MegatronCache(PagedCache):
 
 
 class _States(EvictionListener):
+    """The stored states, each named by its lane and the number of blocks that it covers."""
+
     def __init__(self, slots: int) -> None:
         self._slots = slots
         self._by_lane: dict[Lane, list[int]] = {}  # each state as the number of blocks that it covers

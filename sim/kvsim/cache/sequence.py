@@ -21,16 +21,17 @@ class Sequence:
         self.arrival_ns = arrival_ns
         self.prompt_tokens: i64 = request.prompt_tokens
         self.tokens: i64 = request.prompt_tokens  # the prompt and the answer so far
-        self.computed_tokens: i64 = 0  # those that have KV, or get it in a step that is under way
-        self.settled_tokens: i64 = 0  # those that have KV
-        self.cacheable_tokens: i64 = 0  # those whose blocks vLLM would have cached by now
+        # Positions in those tokens. They differ only while a step is under way, or after a preemption.
+        self.computed_tokens: i64 = 0  # where the latest step that is planned for it ends
+        self.settled_tokens: i64 = 0  # where the latest step that has ended for it ended
+        self.cacheable_tokens: i64 = 0  # up to where vLLM would have cached its blocks by now
 
         # The cache keeps these.
         self.table = NO_TABLE  # until its first lookup
         self.hit_blocks: i64 = 0  # what its latest lookup found
         self.allocated_tokens: i64 = 0  # those that its blocks can take
-        self.dropped_tokens: i64 = 0  # those whose KV it has given up for good
-        self.shed_at_tokens: i64 = ENDLESS_TOKENS  # until this many are settled, it gives up no blocks
+        self.dropped_tokens: i64 = 0  # those that token eviction has dropped
+        self.shed_at_tokens: i64 = ENDLESS_TOKENS  # it sheds no blocks until this many are settled
         self.is_loading = False  # whether it waits for blocks from a lower tier
 
     def most_hit_blocks(self, block_size: i64) -> i64:

@@ -11,7 +11,7 @@ def _has_room(capacity: Capacity | None) -> bool:
 
 
 def _has_lower_tier(settings: Any) -> bool:
-    return _has_room(settings.cpu_capacity) or _has_room(settings.disk_capacity)
+    return any(_has_room(value) for name, value in vars(settings).items() if name.endswith("_capacity"))
 
 
 def _copies_blocks(settings: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from kvsim.cache.interface import PrefixCache
+from kvsim.config.conditions import COPIES
 from kvsim.config.settings import Settings
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.memory import MemoryPlan
@@ -37,7 +38,7 @@ class Engine:
 
 
 def wants_lower_tiers(settings: Settings) -> bool:
-    return bool(settings.cpu_capacity or settings.disk_capacity or settings.preemption == "swap")
+    return bool(COPIES.holds(settings))
 
 
 def one_sequential_cache(settings: Settings) -> Iterator[str]:

@@ -12,7 +12,7 @@ from kvsim_base.compiled import keep_docstring
 from kvsim_policies.request import RequestFacts, RequestInfo
 from kvsim_traces.blocks import Lane, Request, index_at
 
-_RECENT_A_REPLICA: Final = 8
+_RECENT_REQUESTS: Final = 8  # in sequential mode, load is counted over this many requests for each replica
 
 
 class Arrival(RequestInfo):
@@ -98,7 +98,7 @@ class Dispatcher:
         view._routed += 1
         view._recent += 1
         self._recent.append(view)
-        if len(self._recent) > _RECENT_A_REPLICA * len(views):
+        if len(self._recent) > _RECENT_REQUESTS * len(views):
             self._recent.popleft()._recent -= 1
         return index
 

@@ -7,6 +7,8 @@ from mypy_extensions import i64
 
 @dataclass(kw_only=True)
 class SchedulerLimits:
+    """What bounds a step, and what a request needs to be admitted."""
+
     batched_tokens: i64
     sequences: i64
     watermark_blocks: i64

@@ -25,7 +25,7 @@ class TieredScheduler(VllmScheduler):
         self._tiered.write_back()
         step.not_before_ns = self._tiered.written_back_ns
         if step.chunks and not self._tiered.writes_back:
-            self._admission_is_settled = False  # the step's end starts a copy, which a jump would miss
+            self._admission_is_over = False  # the step's end starts a copy, which a jump would miss
         return step
 
     def complete(self, step: Step) -> None:

@@ -45,7 +45,7 @@ class VllmScheduler(Scheduler):
         self.log = parts.log
         self._chunk_tokens: i64 = 0  # the most that one request gets in the step being planned
         self._all_fitted = True  # in that step, no running request has been short of blocks
-        self._admission_is_settled = False  # more steps of decoding would admit nobody
+        self._admission_is_over = False  # more steps of decoding would admit nobody
         self._has_work = False
 
     def submit(self, request: Request) -> None:
@@ -70,7 +70,7 @@ class VllmScheduler(Scheduler):
         self._chunk_tokens = limits.long_prefill_tokens if has_rivals else limits.batched_tokens
         self._all_fitted = True
         self._serve_running(step)
-        self._admission_is_settled = self._all_fitted and self._admit_waiting(step)
+        self._admission_is_over = self._all_fitted and self._admit_waiting(step)
         self._has_work = step.batch.tokens > 0
         if step.batch.tokens:
             self._count_steps(1)
@@ -95,7 +95,7 @@ class VllmScheduler(Scheduler):
                 self.cache.shed_after_step(job)
 
     def quiet_steps(self, most: int) -> int:
-        if not self._admission_is_settled:
+        if not self._admission_is_over:
             return 0
         steps: i64 = most
         for job in self.running:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+from msgspec.structs import asdict
+
 from kvsim.config.settings import Settings
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome
@@ -10,8 +13,7 @@ from kvsim_base.notes import Level, Note
 from kvsim_traces.trace import Column
 
 
-@dataclass(frozen=True)
-class Hits:
+class Hits(msgspec.Struct, frozen=True):
     """What the cache saved on the requests after the warm-up."""
 
     requests: int
@@ -39,8 +41,7 @@ class Hits:
         return tokens / max(self.prompt_tokens, 1)
 
 
-@dataclass(frozen=True)
-class Spread:
+class Spread(msgspec.Struct, frozen=True):
     """A time over many requests. Its figures are None if no request has that time."""
 
     mean_ms: float | None = None
@@ -48,8 +49,7 @@ class Spread:
     p99_ms: float | None = None
 
 
-@dataclass(frozen=True)
-class Latency:
+class Latency(msgspec.Struct, frozen=True):
     """The time to first token, the time in the queue and the time per output token."""
 
     ttft: Spread
@@ -57,8 +57,7 @@ class Latency:
     tpot: Spread
 
 
-@dataclass(frozen=True)
-class Serving:
+class Serving(msgspec.Struct, frozen=True):
     """The figures that need a clock and a scheduler."""
 
     preemptions: int
@@ -72,16 +71,14 @@ class Serving:
     overloaded: bool
 
 
-@dataclass(frozen=True)
-class TierHits:
+class TierHits(msgspec.Struct, frozen=True):
     """The prompt tokens that one tier served."""
 
     name: str
     hit_tokens: int
 
 
-@dataclass(frozen=True)
-class Fleet:
+class Fleet(msgspec.Struct, frozen=True):
     """The work of each replica."""
 
     requests: list[int]
@@ -92,8 +89,7 @@ class Fleet:
         return max(self.prefill_tokens) * len(self.prefill_tokens) / max(sum(self.prefill_tokens), 1)
 
 
-@dataclass(frozen=True)
-class Metrics:
+class Metrics(msgspec.Struct, frozen=True):
     """All figures of one simulation. A part that the setup lacks is None or empty."""
 
     hits: Hits
@@ -121,16 +117,16 @@ class Metrics:
             row["replica_requests"] = list(self.fleet.requests)
             row["replica_prefill_tokens"] = list(self.fleet.prefill_tokens)
             row["replica_imbalance"] = self.fleet.imbalance
-        for name, value in vars(self.serving).items() if self.serving else ():
+        for name, value in asdict(self.serving).items() if self.serving else ():
             if isinstance(value, Latency):
-                row |= {f"{time}_{key}": ms for time, spread in vars(value).items() for key, ms in vars(spread).items()}
+                for time, spread in asdict(value).items():
+                    row |= {f"{time}_{key}": ms for key, ms in asdict(spread).items()}
             else:
                 row[name] = value
         return row
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(msgspec.Struct, frozen=True):
     """Why a simulation has no figures."""
 
     message: str

@@ -78,25 +78,25 @@ def foresight_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     assembly, requests = Assembly(replay, scenario), replay.blocks.requests
     caches = [scenario.engine.cache(assembly, replica) for replica in range(scenario.settings.replicas)]
-    serve = caches[0].serve if len(caches) == 1 else _routed(assembly, caches)
+    serve_all = caches[0].serve_all if len(caches) == 1 else _routed(assembly, caches)
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
-        # Not `map`, which would take a policy's StopIteration for the end of the requests.
-        hits += [serve(request) for request in requests[start : start + _SLICE_REQUESTS]]
+        hits += serve_all(requests[start : start + _SLICE_REQUESTS])
         progress(len(hits))
     hit_tokens = np.fromiter(hits, np.int64, len(hits))
     columns = {"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE}
     return Outcome(columns | _recorded(assembly), _totals(caches) | assembly.traffic(None))
 
 
-def _routed(assembly: Assembly, caches: list[PrefixCache]) -> Callable[[Request], int]:
+def _routed(assembly: Assembly, caches: list[PrefixCache]) -> Callable[[list[Request]], list[int]]:
     dispatcher = assembly.dispatcher([ReplicaView(cache, None) for cache in caches])
 
     def serve(request: Request) -> int:
         assembly.clock.now_ns = request.arrival_ns
         return caches[dispatcher.dispatch(request, request.arrival_ns)].serve(request)
 
-    return serve
+    # Not `map`, which would take a policy's StopIteration for the end of the requests.
+    return lambda requests: [serve(request) for request in requests]
 
 
 def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import dataclasses
 import json
 import time
 from collections.abc import Iterator
@@ -99,7 +98,7 @@ def resumable() -> Iterator[Journal]:
 def _write(path: Path, result: Result, outcome: Outcome) -> None:
     arrays: dict[str, Any] = {f"requests.{key}": column for key, column in outcome.requests.items()}
     arrays |= {f"timeline.{key}": column for key, column in outcome.timeline.items()}
-    figures = [dataclasses.asdict(result.measured), outcome.totals, [str(note) for note in result.notes]]
+    figures = [msgspec.to_builtins(result.measured), outcome.totals, [str(note) for note in result.notes]]
     with replacing(path) as file:
         np.savez(file, figures=json.dumps(figures), **arrays)
 

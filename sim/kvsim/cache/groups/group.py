@@ -1,4 +1,4 @@
-"""The interface of a layer group. Compiled."""
+"""Full attention, which is also the base class of the other layer groups. Compiled."""
 
 from mypy_extensions import i64
 
@@ -48,7 +48,7 @@ class LayerGroup:
         self.pool.cache_blocks(table, tokens // self.block_size)
 
     def shed_after_step(self, table: BlockTable, sequence: Sequence) -> None:
-        """Gives up blocks when a step ends. It is called only from the sequence's `shed_at_tokens` on."""
+        """Lets go of blocks that a running sequence no longer needs, from its `shed_at_tokens` on."""
 
     def release(self, table: BlockTable, sequence: Sequence) -> None:
         """Lets go of all of the table's blocks, because the sequence has finished or is preempted."""

@@ -6,6 +6,8 @@
 import math
 from typing import Any
 
+from mypy_extensions import i64
+
 from kvsim_policies.contract import Policy, PolicyError
 from kvsim_policies.run import Run
 
@@ -21,8 +23,8 @@ class RunQueue:
         self.heap = RunHeap()
         self._uses_line = uses_line  # without it, `heap.runs` lists them all
         self._line: list[Run | None] = []  # None where a run has left; both ends are runs
-        self._front = 0
-        self._count = 0
+        self._front: i64 = 0
+        self._count: i64 = 0
 
     def lowest(self) -> Run | None:
         first = self._line[self._front] if self._count else None
@@ -88,7 +90,7 @@ class RunHeap:
         if last is run:
             return
         # The last run is likely to belong near the bottom: move the gap down there, then let the run rise.
-        size = len(runs)
+        size: i64 = len(runs)
         while (child := 2 * slot + 1) < size:
             lower = runs[child]
             if child + 1 < size and _before(runs[child + 1], lower):
@@ -99,7 +101,7 @@ class RunHeap:
             slot = child
         self._rise(last, slot)
 
-    def _rise(self, run: Run, slot: int) -> None:
+    def _rise(self, run: Run, slot: i64) -> None:
         runs = self.runs
         while slot > 0:
             above = runs[(slot - 1) >> 1]
@@ -113,10 +115,10 @@ class RunHeap:
 
 
 def _before(a: Run, b: Run) -> bool:
-    if a.key != b.key:
-        return a.key < b.key
-    if a.tick != b.tick:
-        return a.tick < b.tick
+    if a._key != b._key:
+        return a._key < b._key
+    if a._tick != b._tick:
+        return a._tick < b._tick
     return a.lo > b.lo
 
 

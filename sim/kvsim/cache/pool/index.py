@@ -1,5 +1,7 @@
 """Finds cached blocks by name. Compiled."""
 
+from mypy_extensions import i64
+
 from kvsim_policies.run import Run
 from kvsim_traces.blocks import Lane
 
@@ -57,7 +59,7 @@ class Cursor:
     """Walks up one lane's runs as vLLM's lookup does: of two copies of a block, the earlier cached is found."""
 
     def __init__(self) -> None:
-        self.slot = 0  # no run before this one reaches the position
+        self.slot: i64 = 0  # no run before this one reaches the position
         self.stop = 0  # where the run that was found last stops being the one to find
 
     def find(self, runs: list[Run], position: int, limit: int) -> Run | None:
