@@ -1,4 +1,4 @@
-"""Marconi's sequential cache for hybrid models: a radix tree of tokens, with a state at each node."""
+"""Marconi's sequential cache for hybrid models: a radix tree of tokens, with a state at each node. Compiled."""
 
 import copy
 
