@@ -1,0 +1,76 @@
+"""Every setting of a simulation, declared once for its flag, its TOML key and its Python argument."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kvsim.config import conditions as when
+from kvsim.config.plugins import Plugin, load_plugin as load_plugin, parse_pairs as parse_pairs
+from kvsim.config.settings.cache import CacheSettings
+from kvsim.config.settings.fleet import FleetSettings
+from kvsim.config.settings.hardware import HardwareSettings
+from kvsim.config.settings.replay import ReplaySettings
+from kvsim.config.settings.scheduler import SchedulerSettings
+from kvsim.config.settings.tiers import TierSettings
+from kvsim.costs.gpu import Gpu as Gpu, load_gpu as load_gpu
+from kvsim.costs.hf_config import load_model as load_model
+from kvsim.costs.model import KV_ELEMENT_BYTES as KV_ELEMENT_BYTES, Model as Model
+from kvsim.costs.profile import LAYOUTS as LAYOUTS, SLOT_MAPPINGS as SLOT_MAPPINGS, SWAP_KERNELS as SWAP_KERNELS
+from kvsim.fleet.routers import ROUTERS as ROUTERS, Router as Router
+from kvsim_base import units as units
+from kvsim_base.errors import InputError
+from kvsim_base.options import (
+    UNDECLARED,
+    Option,
+    choice as choice,
+    integer as integer,
+    lower_case as lower_case,
+    number as number,
+    option as option,
+    options_of,
+    switch as switch,
+)
+from kvsim_base.units import Capacity as Capacity
+from kvsim_policies import POLICIES as POLICIES
+from kvsim_policies.contract import Policy as Policy
+
+
+@dataclass(frozen=True)
+class Settings(SchedulerSettings, ReplaySettings, HardwareSettings, FleetSettings, TierSettings, CacheSettings):
+    """One simulation. Get these from `expand`, which reads the values and the defaults alike.
+
+    Each group is declared in a file of its own. A dataclass lists the fields of its last base first.
+    """
+
+    def changed(self, **values: object) -> "Settings":
+        return replace(self, **{name: SETTINGS[name].read(value) for name, value in values.items()})
+
+    def plugins(self) -> list[Plugin[Any]]:
+        """Lists the policies and the router, in the order of their declarations."""
+        return [value for value in vars(self).values() if isinstance(value, Plugin)]
+
+    def basic(self) -> "Settings":
+        """Reduces the setup to one cache that takes one prompt at a time."""
+        return self.changed(**{name: one.basic for name, one in SETTINGS.items() if one.basic is not UNDECLARED})
+
+    def plain(self) -> dict[str, Any]:
+        """Returns the settings as JSON values that `expand` reads back."""
+        values = vars(self).items()
+        return {name: value if isinstance(value, int | float | None) else str(value) for name, value in values}
+
+
+SETTINGS = options_of(Settings)
+
+
+def values_of(setting: Option, value: object) -> list[Any]:
+    value = setting.default if value is None else value
+    if isinstance(value, Mapping):
+        raise InputError(f"{setting.flag} is a table; give it a value or a list")
+    if isinstance(value, str):
+        items: list[object] = [value] if os.path.isfile(value) else [part for part in value.split(",") if part.strip()]
+    else:
+        items = list(value) if isinstance(value, Iterable) else [value]
+    if not items:
+        raise InputError(f"{setting.flag} is empty; give a value, or leave it out")
+    return [setting.read(None if setting.default is None and item == "none" else item) for item in items]

@@ -1,0 +1,52 @@
+"""The model, and the GPUs that serve it."""
+
+from dataclasses import dataclass
+
+from kvsim.config import conditions as when
+from kvsim.costs.gpu import Gpu, load_gpu
+from kvsim.costs.hf_config import load_model
+from kvsim.costs.model import KV_ELEMENT_BYTES, Model
+from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
+from kvsim_base.options import choice, integer, number, option, switch
+
+_GROUP = "Model and GPU"
+
+
+@dataclass(frozen=True)
+class HardwareSettings:
+    model: Model = option("llama-3.1-8b", load_model, "A preset, or a Hugging Face config.json.", _GROUP, harmless=True)
+    gpu: Gpu = option(
+        "h100",
+        load_gpu,
+        "A preset, or a profile from `kvsim calibrate`.",
+        _GROUP,
+        needs=when.GPU_IN_USE,
+        harmless=True,
+    )
+    tp: int = option(1, integer(1, 1024), "GPUs that share one replica by tensor parallelism.", _GROUP, harmless=True)
+    kv_dtype: str = option(
+        "auto", choice(*KV_ELEMENT_BYTES), "auto (16 bits), fp8 or fp8_ds_mla.", _GROUP, harmless=True
+    )
+    step_ms: float | None = option(
+        None, number(1e-6, 1e6), "A fixed step time in place of the GPU's.", _GROUP, needs=when.SERVING
+    )
+    slot_mapping: str = option(
+        "gpu",
+        choice(*SLOT_MAPPINGS),
+        "Where slots are mapped: gpu, numpy or torch.",
+        _GROUP,
+        needs=(when.SERVING, when.GPU_STEP_TIME),
+    )
+    sampling_mask: bool = option(
+        False, switch, "Each step also returns the sampling mask.", _GROUP, needs=(when.SERVING, when.GPU_STEP_TIME)
+    )
+    swap_kernel: str = option(
+        "tuned",
+        choice(*SWAP_KERNELS),
+        "How blocks are copied: tuned or per-page.",
+        _GROUP,
+        needs=(when.COPIES, when.SERVING),
+    )
+    kv_layout: str = option(
+        "per-layer", choice(*LAYOUTS), "per-layer or block-outermost.", _GROUP, needs=(when.COPIES, when.SERVING)
+    )

@@ -1,0 +1,24 @@
+"""How the trace is replayed."""
+
+from dataclasses import dataclass
+
+from kvsim_base.options import choice, integer, number, option
+
+_GROUP = "Replay"
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    mode: str = option(
+        "serving",
+        choice("serving", "sequential"),
+        "serving: arrivals, batching and time. sequential: one prompt at a time.",
+        _GROUP,
+        basic="sequential",
+    )
+    limit: int | None = option(None, integer(1), "Replay only the first N requests.", _GROUP, harmless=True)
+    warmup: float = option(
+        0.0, number(0, 0.999), "The fraction of requests left out of the results.", _GROUP, harmless=True
+    )
+    speedup: float = option(1.0, number(1e-6, 1e12), "Arrivals come this many times faster.", _GROUP, harmless=True)
+    seed: int = option(0, integer(0), "Seeds all that is random, the built-in trace too.", _GROUP, harmless=True)
