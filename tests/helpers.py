@@ -77,6 +77,7 @@ def random_scheduler(seed):
         "watermark": rng.choice([0, 0, 0.1]),
         "long_prefill_token_threshold": rng.choice([0, 0, 10]),
         "reserve_full_isl": rng.random() < 0.6,
+        "async_scheduling": False,
     }
 
 

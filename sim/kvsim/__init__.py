@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from kvsim.fleet.dispatch import Arrival, ReplicaView
     from kvsim.fleet.routers import Router
     from kvsim.results.gate import Check
+    from kvsim.scheduling.orders import QueueOrder
+    from kvsim.scheduling.queue import QueuedRequest
     from kvsim_base.errors import InputError
     from kvsim_policies.contract import Evictor, Policy
     from kvsim_policies.request import RequestInfo
@@ -27,6 +29,8 @@ __all__ = [
     "Evictor",
     "InputError",
     "Policy",
+    "QueueOrder",
+    "QueuedRequest",
     "Release",
     "ReplicaView",
     "RequestInfo",
@@ -50,6 +54,8 @@ _MODULES = {
     "kvsim.fleet.dispatch": "Arrival ReplicaView",
     "kvsim.fleet.routers": "Router",
     "kvsim.results.gate": "Check",
+    "kvsim.scheduling.orders": "QueueOrder",
+    "kvsim.scheduling.queue": "QueuedRequest",
     "kvsim_base.errors": "InputError",
     "kvsim_policies.contract": "Evictor Policy",
     "kvsim_policies.request": "RequestInfo",

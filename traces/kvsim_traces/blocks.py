@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvsim_base.compiled import keep_docstring, keep_final
 from kvsim_base.interrupts import heed_ctrl_c
 
@@ -59,14 +61,16 @@ class BlockedTrace:
         lane_parent: list[int],
         lane_start: list[int],
         answers_recur: bool,
+        lookahead_tokens: int = 0,
     ) -> None:
         self.block_size = block_size
+        self.lookahead_tokens: i64 = lookahead_tokens  # a block's name also covers this many tokens after it
         self.answers_recur = answers_recur
         lanes: list[Lane] = []
         for index, parent_index in enumerate(lane_parent):
             if index % 1024 == 0:
                 heed_ctrl_c()
-            first = lane_start[index] // block_size  # a block belongs to the lane of its last token
+            first = self._first_block(lane_start[index])
             parent = lanes[parent_index] if parent_index >= 0 else None
             if parent is not None and parent.first == first:
                 parent = parent.parent  # too short to own a block on this path
@@ -76,6 +80,17 @@ class BlockedTrace:
             Request(index, arrival_ns[index], prompt_tokens[index], output_tokens[index], answers_recur, lanes[tip])
             for index, tip in enumerate(tips)
         ]
+
+    def path_with_answer(self, request: Request) -> list[Lane]:
+        """A request's lanes. An answer that no later prompt holds gets a new one of its own."""
+        path = request.tip.path()
+        if not self.answers_recur:
+            path.append(Lane(-1 - request.index, path[-1], self._first_block(request.prompt_tokens)))
+        return path
+
+    def _first_block(self, start_token: int) -> int:
+        """A block belongs to the lane of the last token that its name covers."""
+        return max(start_token - self.lookahead_tokens, 0) // self.block_size
 
     def unlimited_hits(self) -> list[int]:
         """Hit tokens of each request when requests run one at a time and nothing is ever evicted."""

@@ -35,7 +35,7 @@ class Trace(TraceColumns):
         for note in save_trace(self, path):
             warnings.warn(note, stacklevel=2)
 
-    def blocks(self, block_size: int, speedup: float = 1.0) -> BlockedTrace:
+    def blocks(self, block_size: int, speedup: float = 1.0, lookahead_tokens: int = 0) -> BlockedTrace:
         """Cuts the requests into blocks of this many tokens, which is the form that a simulation replays."""
         return BlockedTrace(
             block_size,
@@ -46,6 +46,7 @@ class Trace(TraceColumns):
             self.lane_parent.tolist(),
             self.lane_start.tolist(),
             self.answers_recur,
+            lookahead_tokens,
         )
 
     def fingerprint(self) -> str:

@@ -63,14 +63,14 @@ class Rerun:
 
 
 def _points_of(rows: list[dict[str, Any]], grid: list[Settings]) -> list[Settings]:
-    """Finds the settings of each stored row. Engines have their own defaults, so rows may skip some combinations."""
+    """Finds the settings of each stored row. Defaults differ by engine and GPU, so rows may skip some combinations."""
     plain = [settings.plain() for settings in grid]
     varied = [name for name in SETTINGS if name == "policy" or len({values[name] for values in plain}) > 1]
     by_labels = {tuple(values[name] for name in varied): point for values, point in zip(plain, grid, strict=True)}
     if any(row.keys() & SETTINGS.keys() != set(varied) for row in rows):
         raise InputError(_MISMATCH)
     wanted = [tuple(row[name] for name in varied) for row in rows]
-    if "engine" in varied:
+    if {"engine", "gpu"} & set(varied):
         is_whole = all({row[name] for row in rows} == {values[name] for values in plain} for name in varied)
     else:
         is_whole = set(wanted) >= by_labels.keys()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from kvsim.fleet.routers import Router
+from kvsim.scheduling.orders import QueueOrder
 from kvsim_base.options import Option
 from kvsim_policies.contract import Policy
 
@@ -57,6 +58,13 @@ class SettingKeywords(TypedDict, total=False):
     watermark: Many[float]
     long_prefill_token_threshold: Many[int]
     reserve_full_isl: Many[bool]
+    async_scheduling: Many[bool]
+    async_scheduling_depth: Many[int]
+    stop_tokens: Many[bool]
+    scheduling_policy: Many[QueueOrder | type[QueueOrder]]
+    cache_aware_admission_window: Many[int]
+    cache_aware_admission_threshold: Many[float]
+    speculative: Many[str]
     decode_jump: Many[bool]
 
 

@@ -11,6 +11,7 @@ from kvsim.costs.hf_config import load_model, presets
 from kvsim.engines import ENGINES
 from kvsim.fleet.routers import ROUTERS, Router
 from kvsim.results.grids import aligned
+from kvsim.scheduling.orders import QUEUE_ORDERS, QueueOrder
 from kvsim_base.errors import unknown
 from kvsim_base.units import format_bytes
 from kvsim_policies import POLICIES
@@ -61,6 +62,7 @@ def _public_traces() -> str:
 _TOPICS: dict[str, Callable[[], str]] = {
     "policies": lambda: _classes("policy", POLICIES, Policy),
     "routers": lambda: _classes("router", ROUTERS, Router),
+    "orders": lambda: _classes("queue order", QUEUE_ORDERS, QueueOrder),
     "engines": _engines,
     "models": _models,
     "gpus": _gpus,

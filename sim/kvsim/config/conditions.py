@@ -37,3 +37,5 @@ COPIES = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity) or --p
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
 GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
 GPU_IN_USE = Condition[Any]("the GPU's timing (--mode serving, no --step-ms) or memory (no --capacity)", _uses_the_gpu)
+ASYNC = Condition[Any]("--async-scheduling", lambda settings: settings.async_scheduling)
+WINDOW = Condition[Any]("--cache-aware-admission-window", lambda settings: settings.cache_aware_admission_window)

@@ -27,6 +27,11 @@ class Gpu:
     def profile(self) -> Profile | None:
         return self.own_profile or _shipped_profile(self.name)
 
+    @property
+    def device(self) -> str:
+        """What the card calls itself, where `name` is the path of its profile."""
+        return self.own_profile.device if self.own_profile else self.name
+
     def __str__(self) -> str:
         return self.name
 

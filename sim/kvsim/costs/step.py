@@ -111,22 +111,28 @@ class Batch:
         self._inside_window: i64 = 0
         self._prefill_s = 0.0
 
-    def add(self, before: i64, tokens: i64, emits: bool) -> None:
-        """Adds a sequence that computes `tokens` tokens on top of the KV of `before`."""
-        self.tokens += tokens
-        if emits:
-            self._emitting += 1
-        if tokens > 1:
-            self._prefill_s += self._cost.prefill_s(before, tokens)
+    def add(self, before: i64, tokens: i64, emits: bool, sequences: i64 = 1) -> None:
+        """Adds sequences that each compute `tokens` on top of the KV of `before`. A count of -1 takes one out again."""
+        if tokens == 1:
+            self.add_decode(before, 1, 1 if emits else 0, sequences)
             return
-        self._decoding += 1
-        self._context_tokens += before
+        self.tokens += tokens * sequences
+        if emits:
+            self._emitting += sequences
+        self._prefill_s += self._cost.prefill_s(before, tokens) * float(sequences)
+
+    def add_decode(self, before: i64, tokens: i64, sampled_tokens: i64, sequences: i64) -> None:
+        """The same for decodes, which share one attention kernel. Verifying drafts reads a context once for all."""
+        self.tokens += tokens * sequences
+        self._emitting += sampled_tokens * sequences
+        self._decoding += sequences
+        self._context_tokens += before * sequences
         if before < self._cost.window_tokens:
-            self._window_tokens += before
-            self._inside_window += 1
+            self._window_tokens += before * sequences
+            self._inside_window += sequences
             self.even_steps = min(self.even_steps, self._cost.window_tokens - before)
         else:
-            self._window_tokens += self._cost.window_tokens
+            self._window_tokens += self._cost.window_tokens * sequences
 
     def duration_ps(self) -> int:
         cost = self._cost

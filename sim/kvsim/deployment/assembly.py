@@ -4,6 +4,7 @@ import functools
 from typing import TypeVar
 
 from kvsim.cache.clock import Clock
+from kvsim.cache.interface import PrefixCache
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.records import NEVER, Records
 from kvsim.cache.tiers.copies import Link
@@ -15,6 +16,8 @@ from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS, TierPlan
 from kvsim.fleet.dispatch import Dispatcher, ReplicaView
 from kvsim.scheduling.log import RequestLog
+from kvsim.scheduling.orders import Fcfs
+from kvsim.scheduling.queue import RankedQueue, WaitingQueue
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
 from kvsim_policies.request import RequestHooks, RequestListener
@@ -84,6 +87,13 @@ class Assembly:
         for name, link in zip(plan.link_names, links, strict=True):
             self._links[name].append(link)
         return links
+
+    def queue(self, cache: PrefixCache) -> WaitingQueue:
+        """A replica's waiting requests, in the order of --scheduling-policy."""
+        order = self.settings.scheduling_policy.new()
+        if type(order) is Fcfs:
+            return WaitingQueue()
+        return RankedQueue(order.rank, int(order.window), self.replay.facts, cache, self.clock)
 
     def dispatcher(self, views: list[ReplicaView]) -> Dispatcher:
         block_size = self.deployment.memory.block_size

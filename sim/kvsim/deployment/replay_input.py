@@ -20,13 +20,13 @@ class ReplayInput:
         self.trace = trace.head(settings.limit)
         if self.trace.duration_s / settings.speedup > 1e9:
             raise InputError(f"--speedup {settings.speedup:g} stretches the trace past 30 years; raise it")
-        self.blocks = self.trace.blocks(settings.block_size, settings.speedup)
+        self.blocks = self.trace.blocks(settings.block_size, settings.speedup, _lookahead_tokens(settings))
         self.ceilings: dict[str, Column] = {}
         self._speedup = settings.speedup
 
     @staticmethod
     def key_of(settings: Settings) -> object:
-        return settings.limit, settings.block_size, settings.speedup
+        return settings.limit, settings.block_size, settings.speedup, _lookahead_tokens(settings)
 
     @functools.cached_property
     def facts(self) -> RequestFacts:
@@ -52,3 +52,8 @@ class ReplayInput:
             scale_ns(self.trace.delay_ns[turns], self._speedup),
         )
         return dict(zip(before.tolist(), zip(turns.tolist(), delays_ns.tolist(), strict=True), strict=True))
+
+
+def _lookahead_tokens(settings: Settings) -> int:
+    """A drafter that keeps KV has seen the token after each block, so vLLM puts that into the block's name."""
+    return int(settings.mode == "serving" and settings.speculative is not None and settings.speculative.keeps_kv)

@@ -6,6 +6,7 @@ from typing import ClassVar
 from kvsim.cache.interface import PrefixCache
 from kvsim.config.conditions import COPIES
 from kvsim.config.settings import Settings
+from kvsim.costs.gpu import Gpu
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.memory import MemoryPlan
 from kvsim.scheduling.interface import Scheduler
@@ -19,6 +20,10 @@ class Engine:
     """The settings whose defaults differ under this engine."""
 
     runs_belady = False
+
+    def batch_limits(self, gpu: Gpu) -> dict[str, int]:
+        """The defaults of `max_num_seqs` and `max_num_batched_tokens` on a GPU."""
+        return {"max_num_seqs": 256, "max_num_batched_tokens": 8192}
 
     def objections(self, settings: Settings) -> Iterator[str]:
         """Why these settings cannot run under this engine, each with its mend."""

@@ -1,5 +1,6 @@
 """vLLM: a paged cache under a scheduler that mixes prefills and decodes."""
 
+import re
 from collections.abc import Iterator
 
 from kvsim.cache.groups.capped import CappedAttention
@@ -8,17 +9,20 @@ from kvsim.cache.megatron import MegatronCache
 from kvsim.cache.paged import PagedCache
 from kvsim.cache.tiers.tiered_cache import TieredCache
 from kvsim.config.settings import Settings
+from kvsim.costs.gpu import Gpu
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.memory import MemoryPlan
 from kvsim.engines.engine import Engine, wants_lower_tiers
+from kvsim.scheduling.decoding import Decoding, FixedAcceptance, RandomAcceptance
 from kvsim.scheduling.interface import Scheduler
-from kvsim.scheduling.limits import SchedulerLimits
-from kvsim.scheduling.queue import WaitingQueue
+from kvsim.scheduling.orders import Fcfs
+from kvsim.scheduling.parts import SchedulerLimits, SchedulerParts
+from kvsim.scheduling.queue import AdmissionWindow, WaitingQueue
 from kvsim.scheduling.tiered import TieredScheduler
-from kvsim.scheduling.vllm import SchedulerParts, VllmScheduler
+from kvsim.scheduling.vllm import VllmScheduler
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note, warning
-from kvsim_base.units import format_bytes
+from kvsim_base.units import GIB, format_bytes
 from kvsim_policies.marconi import Marconi
 from kvsim_policies.token_eviction.cap import TokenCap
 
@@ -27,6 +31,14 @@ class VllmEngine(Engine):
     """vLLM's block pool and scheduler."""
 
     runs_belady = True
+
+    def batch_limits(self, gpu: Gpu) -> dict[str, int]:
+        """Those of `vllm serve`."""
+        if gpu.memory_bytes >= 160 * GIB:
+            return {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
+        if gpu.memory_bytes >= 70 * GIB and not re.search("a100|gb10", gpu.device.lower()):
+            return {"max_num_seqs": 1024, "max_num_batched_tokens": 8192}
+        return {"max_num_seqs": 256, "max_num_batched_tokens": 2048}
 
     def objections(self, settings: Settings) -> Iterator[str]:
         tiers, model = wants_lower_tiers(settings), settings.model
@@ -40,6 +52,10 @@ class VllmEngine(Engine):
             yield "a sequence that has dropped blocks is never copied, so --token-eviction takes no lower tiers or swap"
         if isinstance(settings.cpu_policy.prototype, Marconi):
             yield "marconi scores nodes of its own tree, so it cannot be the --cpu-policy; use flop-efficiency"
+        if settings.cache_aware_admission_window and type(settings.scheduling_policy.prototype) is not Fcfs:
+            yield "vLLM's admission window reorders a fcfs queue alone; leave out --scheduling-policy or the window"
+        if settings.speculative and settings.speculative.tokens >= settings.max_num_batched_tokens:
+            yield "a token and its drafts must fit one step; raise --max-num-batched-tokens"
         yield from super().objections(settings)
 
     def memory(self, settings: Settings) -> MemoryPlan:
@@ -50,6 +66,8 @@ class VllmEngine(Engine):
             memory.notes.append(
                 Note("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
             )
+        if settings.speculative and settings.mode == "serving":
+            memory.notes.append(Note("The drafter's own time and KV memory are not counted."))
         return memory
 
     def cache(self, assembly: Assembly, replica: int) -> PagedCache:
@@ -72,12 +90,32 @@ class VllmEngine(Engine):
             watermark_blocks=int(settings.watermark * (assembly.deployment.capacity_blocks + 1)),
             long_prefill_tokens=settings.long_prefill_token_threshold,
             reserves_prompt=settings.reserve_full_isl,
+            depth=settings.async_scheduling_depth if settings.async_scheduling else 1,
+            foresees_ends=not settings.stop_tokens,
         )
-        parts = SchedulerParts(assembly.replay.blocks, limits, WaitingQueue(), assembly.step_cost, assembly.log)
-        cache = self.cache(assembly, replica)
+        cache, trace = self.cache(assembly, replica), assembly.replay.blocks
+        parts = SchedulerParts(
+            trace, limits, _queue(assembly, cache), _decoding(settings), assembly.step_cost, assembly.log
+        )
         if isinstance(cache, TieredCache):
             return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
         return VllmScheduler(cache, parts)
+
+
+def _queue(assembly: Assembly, cache: PagedCache) -> WaitingQueue:
+    settings = assembly.settings
+    if window := settings.cache_aware_admission_window:
+        return AdmissionWindow(cache, window, settings.cache_aware_admission_threshold)
+    return assembly.queue(cache)
+
+
+def _decoding(settings: Settings) -> Decoding:
+    if (drafts := settings.speculative) is None:
+        return Decoding()
+    lookahead_tokens = drafts.tokens if drafts.keeps_kv else 0
+    if drafts.rate is None:
+        return FixedAcceptance(drafts.tokens, lookahead_tokens, drafts.accepted or 0)
+    return RandomAcceptance(drafts.tokens, lookahead_tokens, drafts.rate, settings.seed)
 
 
 def _token_cap(settings: Settings) -> TokenCap | None:

@@ -97,7 +97,8 @@ class Cluster:
             progress(self.log.ended)
             if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._requests):
                 raise RuntimeError("the simulation stalled with requests left")
-            if self.log.ended == len(self._requests) and not self.copies_under_way:
+            is_busy = self.copies_under_way or any(server.replica.wake_ns != NEVER for server in self._servers)
+            if self.log.ended == len(self._requests) and not is_busy:
                 return
             if len(self.samples) > 2 * _SAMPLES:  # the queue outlasts the trace: halve the resolution
                 self.samples = self.samples[::2]

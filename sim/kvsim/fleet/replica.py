@@ -24,6 +24,7 @@ class Replica:
     def __init__(self, scheduler: Scheduler, clock: Clock, jumps: bool) -> None:
         self.scheduler = scheduler
         self.wake_ns = NEVER  # when it next has a step to complete; NEVER between steps
+        self.steps = 0  # those so far that took time
         self.peak_blocks = 0
         self.peak_running = 0
         self._clock = clock
@@ -100,9 +101,10 @@ class Replica:
 
     def _launch(self, step: Step, now_ns: int) -> None:
         self._busy_until_ns = max(self._busy_until_ns, now_ns)
-        if step.batch.tokens:
-            self._busy_until_ns = max(self._busy_until_ns, step.not_before_ns)
-            self._work_for(step.batch.duration_ps())
+        step.start_ns = self._busy_until_ns
+        if step.batch.tokens or step.takes_time:
+            step.start_ns = self._busy_until_ns = max(self._busy_until_ns, step.not_before_ns)
+            self._work_for(1, step.batch.duration_ps())
         step.end_ns = self._busy_until_ns
         self._in_flight.append(step)
         self.scheduler.launch(step)
@@ -124,11 +126,12 @@ class Replica:
             # A quiet step is like those in flight, so they stand for the later ones, with later ends.
             for place, step in enumerate(self._in_flight):
                 step.end_ns = self._completion_ns(stride + place)
-            self._work_for(self._jump_ps(stride))
+            self._work_for(stride, self._jump_ps(stride))
             self._next_step_ps += times(stride, self._growth_ps)
         self._jump_steps -= steps
 
-    def _work_for(self, duration_ps: int) -> None:
+    def _work_for(self, steps: int, duration_ps: int) -> None:
+        self.steps += steps
         total_ps = self._carry_ps + duration_ps
         self._busy_until_ns += total_ps // PS_PER_NS
         self._carry_ps = total_ps % PS_PER_NS

@@ -6,6 +6,7 @@ from kvsim.cache.interface import PrefixCache
 from kvsim.cache.tiers.copies import Copy
 from kvsim.costs.step import Batch
 from kvsim.scheduling.job import Job
+from kvsim.scheduling.log import RequestLog
 from kvsim.scheduling.step import Step
 from kvsim_traces.blocks import Request
 
@@ -13,11 +14,11 @@ from kvsim_traces.blocks import Request
 class Scheduler:
     """Plans an engine's steps. The replica sets the clock, times each step, and hands it back when it has ended."""
 
-    def __init__(self, cache: PrefixCache, depth: int) -> None:
+    def __init__(self, cache: PrefixCache, depth: int, log: RequestLog) -> None:
         self.prefix_cache = cache
         self.depth: i64 = depth  # how many steps may be planned and not yet completed
         self.running: list[Job] = []
-        self.steps = 0  # those so far that took time
+        self.log = log
         self.outbox: list[Copy] | None = None  # where it makes copies: those that have yet to be carried
 
     def submit(self, request: Request) -> None:
@@ -32,11 +33,14 @@ class Scheduler:
         raise NotImplementedError
 
     def schedule(self) -> Step:
-        """Plans a step. One without tokens takes no time."""
+        """Plans a step. One without tokens takes no time, unless it says so."""
         raise NotImplementedError
 
     def launch(self, step: Step) -> None:
-        """The step that was planned last now has its `end_ns`."""
+        """The step that was planned last now has its times."""
+        for chunk in step.chunks:
+            if chunk.is_last and chunk.job.tokens == chunk.job.prompt_tokens:
+                self.log.first_token_ns[chunk.job.request.index] = step.end_ns
 
     def complete(self, step: Step) -> None:
         """The oldest step has ended."""

@@ -26,7 +26,7 @@ class RequestLog:
         request = job.request.index
         if job.was_admitted:
             self.resumed_hit_tokens[request] += hit_tokens
-            self.recomputed_tokens[request] += max(job.computed_tokens - hit_tokens, 0)
+            self.recomputed_tokens[request] += max(min(job.computed_tokens, job.tokens) - hit_tokens, 0)
         else:
             job.was_admitted = True
             self.admit_ns[request] = now_ns

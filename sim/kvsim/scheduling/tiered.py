@@ -4,8 +4,9 @@ from kvsim.cache.tiers.copies import Copy, Lease
 from kvsim.cache.tiers.tiered_cache import TieredCache
 from kvsim.costs.step import recompute_ns
 from kvsim.scheduling.job import Job
+from kvsim.scheduling.parts import SchedulerParts
 from kvsim.scheduling.step import Step
-from kvsim.scheduling.vllm import SchedulerParts, VllmScheduler
+from kvsim.scheduling.vllm import Admission, VllmScheduler
 
 
 class TieredScheduler(VllmScheduler):
@@ -17,6 +18,7 @@ class TieredScheduler(VllmScheduler):
         self._tiered = cache
         self._swaps = swaps
         self._recomputes_if_sooner = recomputes_if_sooner
+        self._writes_until = 0
         self._swap_counts = parts.log.records.column("swaps")
         self._swapped: dict[Job, Lease] = {}  # the host memory that holds a waiting request's blocks
 
@@ -25,25 +27,28 @@ class TieredScheduler(VllmScheduler):
         self._tiered.write_back()
         step.not_before_ns = self._tiered.written_back_ns
         if step.chunks and not self._tiered.writes_back:
-            self._admission_is_over = False  # the step's end starts a copy, which a jump would miss
+            self._writes_until = step.number + self.depth
+        if step.number < self._writes_until:
+            self.admission_is_over = False  # a step in flight ends by starting a copy, which a jump would miss
         return step
 
     def complete(self, step: Step) -> None:
         for chunk in step.chunks:
-            self._tiered.write_through(chunk.job, min(chunk.end_token, chunk.job.prompt_tokens))
+            if chunk.start_token < chunk.job.prompt_tokens:
+                self._tiered.write_through(chunk.job, min(chunk.end_token, chunk.job.prompt_tokens))
         super().complete(step)
 
     def waits_for(self, copy: Copy) -> bool:
         return self._tiered.touches_gpu(copy)
 
     def land(self, copy: Copy) -> None:
-        self._has_work = self._has_work or self.waits_for(copy)
+        self.has_news = self.has_news or self.waits_for(copy)
         self._tiered.land(copy)
 
-    def _try_to_admit(self, job: Job, step: Step) -> bool:
+    def _try_to_admit(self, job: Job, step: Step) -> Admission:
         cache, space = self._tiered, self._swapped.get(job)
         if space is not None and space.copies:
-            return False  # it is still on its way out
+            return Admission.NO_ROOM  # it is still on its way out
         cache.look_up(job)
         ends = self._blocks_to_load(job, space)
         load_blocks = ends[-1] - ends[0]
@@ -51,7 +56,7 @@ class TieredScheduler(VllmScheduler):
         hit_tokens = job.computed_tokens if space is not None and load_blocks else ends[-1] * cache.block_size
         tokens = self._grantable(job.tokens - hit_tokens, step)
         if not self._has_room_for(job, hit_tokens + tokens):
-            return False
+            return Admission.NO_ROOM
         if not job.was_admitted:
             cache.record_hits(job, ends)
         self._admit(job, hit_tokens)
@@ -64,7 +69,7 @@ class TieredScheduler(VllmScheduler):
             cache.load(job, ends)
         if not job.is_loading:
             self._grant(job, tokens, step)
-        return True
+        return Admission.ADMITTED
 
     def _blocks_to_load(self, job: Job, space: Lease | None) -> list[int]:
         """The `ends` of a swapped request's own blocks, or else of what the tiers have of its prefix."""
@@ -76,14 +81,20 @@ class TieredScheduler(VllmScheduler):
                 return [on_gpu] * len(ends)
         return ends
 
-    def _may_preempt(self, victim: Job) -> bool:
-        """Not while a copy pins blocks that would do: the request that is short of them sits this step out."""
-        return not victim.is_loading and not self._tiered.draining
+    def _skip_preemption(self, victim: Job, index: int) -> int | None:
+        if victim.is_loading or self._tiered.draining:  # a copy pins blocks that would do, so sit this step out
+            self.admits = False
+            return index + 1
+        if victim.is_in_flight():  # its blocks are still being written: it gets no grant, and can go next time
+            self.admits = False
+            return len(self.running)
+        return None
 
     def _preempt(self, victim: Job) -> None:
         if self._swaps and (space := self._tiered.swap_out(victim)) is not None:
             self._swapped[victim] = space
-            self._swap_counts[victim.request.index] += 1
+            self._writes_until = 0
+        self._swap_counts[victim.request.index] += 1
         super()._preempt(victim)
 
     def _finish(self, job: Job) -> None:

@@ -1,57 +1,60 @@
 """vLLM's scheduler. Compiled."""
 
+from enum import Enum
+
 from mypy_extensions import i64
 
 from kvsim.cache.paged import PagedCache
 from kvsim.cache.records import NEVER
-from kvsim.costs.step import Batch, StepCost
+from kvsim.costs.step import Batch
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.job import Job
-from kvsim.scheduling.limits import SchedulerLimits
-from kvsim.scheduling.log import RequestLog
-from kvsim.scheduling.queue import WaitingQueue
-from kvsim.scheduling.step import Chunk, Step
-from kvsim_traces.blocks import BlockedTrace, Request
+from kvsim.scheduling.parts import SchedulerParts
+from kvsim.scheduling.step import Step
+from kvsim_traces.blocks import Request
 
 
-class SchedulerParts:
-    """What a scheduler of vLLM's kind is put together from, besides its cache."""
+class Admission(Enum):
+    """What became of a waiting request in one step."""
 
-    def __init__(
-        self, trace: BlockedTrace, limits: SchedulerLimits, waiting: WaitingQueue, cost: StepCost, log: RequestLog
-    ) -> None:
-        self.trace = trace
-        self.limits = limits
-        self.waiting = waiting
-        self.cost = cost
-        self.log = log
+    ADMITTED = 1
+    PASSED_OVER = 2  # it keeps its place, and those behind it get their turn
+    NO_ROOM = 3  # nobody overtakes it
+    NOT_NOW = 4  # the same, but for a reason that may be gone by the next step
 
 
 class VllmScheduler(Scheduler):
     """Spends each step's budget of tokens on the running requests first, and then on those that wait.
 
-    Prefill and decode are one mechanism: a request wants the tokens that it has and that have no KV yet. When blocks
-    run out, a running request is preempted, and computes again what it no longer finds in the cache.
+    Prefill and decode are one mechanism: a request wants those of its tokens that have no KV yet. Under async
+    scheduling that includes the tokens that steps in flight are about to sample. When blocks run out, a running request
+    is preempted, and later computes again what it no longer finds in the cache.
     """
 
     def __init__(self, cache: PagedCache, parts: SchedulerParts) -> None:
-        super().__init__(cache, 1)
+        super().__init__(cache, parts.limits.depth, parts.log)
         self.cache = cache
         self.pool = cache.pool
         self.trace = parts.trace
         self.limits = parts.limits
         self.waiting = parts.waiting
+        self.decoding = parts.decoding
         self.cost = parts.cost
-        self.log = parts.log
-        self._chunk_tokens: i64 = 0  # the most that one request gets in the step being planned
-        self._all_fitted = True  # in that step, no running request has been short of blocks
-        self._admission_is_over = False  # more steps of decoding would admit nobody
-        self._has_work = False
+        self.has_news = False  # something has happened since the latest plan
+        self._planned: i64 = 0
+        self._busy_steps: i64 = 0  # those in flight that have tokens
+        self._steady_from: i64 = 0  # from this step on, none in flight has a grant for a preempted request
+
+        # Of the latest plan.
+        self.admits = True  # no running request was short of blocks
+        self.admission_is_over = False  # more steps of decoding would admit nobody
+        self._chunk_tokens: i64 = 0  # the most that one request gets
+        self._padding_from_tokens: i64 = -1  # the hit from which a single token is padded with drafts, if any is
 
     def submit(self, request: Request) -> None:
         job = Job(request, self.pool.clock.now_ns, self.trace)
         self.log.arrival_ns[request.index] = job.arrival_ns
-        self._has_work = True
+        self.has_news = True
         if self._can_ever_fit(job):
             self.cache.arrive(job)
             self.waiting.add(job)
@@ -62,57 +65,57 @@ class VllmScheduler(Scheduler):
         return len(self.waiting.jobs)
 
     def has_work(self) -> bool:
-        return self._has_work
+        return self.has_news or (self._busy_steps > 0 and self._has_requests())
 
     def schedule(self) -> Step:
-        limits, step = self.limits, Step(Batch(self.cost))
-        has_rivals = limits.long_prefill_tokens and len(self.running) + self.waiting_count() > 1
+        limits, step = self.limits, Step(self._planned, Batch(self.cost))
+        has_rivals = limits.long_prefill_tokens > 0 and len(self.running) + self.waiting_count() > 1
         self._chunk_tokens = limits.long_prefill_tokens if has_rivals else limits.batched_tokens
-        self._all_fitted = True
+        self._planned += 1
+        self.has_news, self.admits = False, True
         self._serve_running(step)
-        self._admission_is_over = self._all_fitted and self._admit_waiting(step)
-        self._has_work = step.batch.tokens > 0
+        self.admission_is_over = self.admits and self._admit_waiting(step)
         if step.batch.tokens:
-            self._count_steps(1)
+            self._busy_steps += 1
+            self.pool.step += 1
         return step
-
-    def launch(self, step: Step) -> None:
-        for chunk in step.chunks:
-            job = chunk.job
-            if chunk.end_token == job.tokens == job.prompt_tokens:
-                self.log.first_token_ns[job.request.index] = step.end_ns
 
     def complete(self, step: Step) -> None:
         for chunk in step.chunks:
-            chunk.job.settled_tokens = chunk.end_token
+            if not chunk.is_last:
+                chunk.job.awaited_chunks -= 1
+                chunk.job.settled_tokens = chunk.end_token
         for job in step.sampling:
-            job.awaited_results -= 1
-            job.settled_tokens = job.tokens
-            job.tokens += 1
-            if job.tokens == job.final_tokens:
-                self._finish(job)
-            elif job.settled_tokens >= job.shed_at_tokens:
-                self.cache.shed_after_step(job)
+            job.awaited_samples -= 1
+            if not job.has_finished():  # after a stop token, the steps that were planned ahead are wasted
+                self._emit(job, 1 if step.drafts is None else 1 + self._verify(job, step))
+        if step.batch.tokens:
+            self._busy_steps -= 1
+            self.has_news = self.has_news or self._has_requests()
+
+    # The decode jump.
 
     def quiet_steps(self, most: int) -> int:
-        if not self._admission_is_over:
+        is_steady = self.admission_is_over and self._planned > self._steady_from and self.waiting.is_steady()
+        if not is_steady or not self.running or self.decoding.draft_tokens:
             return 0
         steps: i64 = most
+        ahead = self.depth if self.limits.foresees_ends else 1  # how many steps before its end a request stops decoding
         for job in self.running:
-            if job.awaited_results != self.depth:
+            if job.awaited_samples != self.depth:
                 return 0
-            steps = min(steps, min(job.final_tokens - job.tokens - 1, job.shed_at_tokens - job.computed_tokens))
+            steps = min(steps, min(job.final_tokens - job.tokens - ahead, job.shed_at_tokens - job.computed_tokens))
         while steps > 0 and not self._decodes_fit(steps, self._blocks_for_jump()):
             steps >>= 1
         return max(steps, 0)
 
     def newcomer_may_run(self) -> bool:
-        return self.waiting.newcomer_may_lead()
+        return not self.waiting.jobs or self.waiting.newcomer_may_lead()
 
     def decode_batch(self) -> Batch:
         batch = Batch(self.cost)
         for job in self.running:
-            batch.add(job.computed_tokens - job.dropped_tokens, 1, True)
+            batch.add_decode(job.computed_tokens - job.dropped_tokens, 1, 1, 1)
         return batch
 
     def can_decode_at_once(self, steps: int) -> bool:
@@ -126,117 +129,188 @@ class VllmScheduler(Scheduler):
             job.cacheable_tokens = job.tokens
             if job.computed_tokens > job.allocated_tokens:
                 self.cache.grow(job, job.computed_tokens)
-        self._count_steps(steps)
+        self.pool.step += steps
+
+    def _blocks_for_jump(self) -> int:
+        return self.pool.free_blocks
+
+    def _decodes_fit(self, steps: i64, blocks: int) -> bool:
+        if len(self.running) * self.cache.most_blocks_to_decode(steps) <= blocks:
+            return True
+        needed: i64 = 0
+        for job in self.running:
+            needed += self.cache.blocks_to_grow(job, job.computed_tokens + steps)
+        return needed <= blocks
+
+    # The running requests.
 
     def _serve_running(self, step: Step) -> None:
-        running, batch, budget = self.running, step.batch, self.limits.batched_tokens
-        index = 0
-        while index < len(running) and batch.tokens < budget:
+        running, budget = self.running, self.limits.batched_tokens
+        index: i64 = 0
+        while index < len(running) and step.batch.tokens < budget:
             job = running[index]
-            tokens = self._grantable(job.tokens - job.computed_tokens, step)
-            if job.is_loading:
+            tokens = self._grantable(job.expected_tokens() + job.drafts - job.computed_tokens, step)
+            awaits_its_end = self.limits.foresees_ends and job.tokens + job.awaited_samples >= job.final_tokens
+            if job.is_loading or awaits_its_end:
                 index += 1
             elif self._fits(job, tokens):
                 self._grant(job, tokens, step)
                 index += 1
             else:
-                self._all_fitted = False
-                victim = self.waiting.victim(running)
-                if self._may_preempt(victim):
-                    self._preempt(victim)
-                else:
-                    index += 1
+                index = self._make_room(index, tokens, step)
+
+    def _make_room(self, index: i64, tokens: i64, step: Step) -> i64:
+        """Preempts until the running request at an index can have its tokens. Returns the index to go on from."""
+        job = self.running[index]
+        while not self._fits(job, tokens):
+            victim = self.waiting.victim(self.running)
+            if (later := self._skip_preemption(victim, index)) is not None:
+                return later
+            if victim.last_step == step.number:
+                step.withdraw(victim)
+            if _index_of(victim, self.running) < index:
+                index -= 1
+            self._preempt(victim)
+            if victim is job:
+                return index
+        self._grant(job, tokens, step)
+        return index + 1
+
+    def _skip_preemption(self, victim: Job, index: int) -> int | None:
+        """If the victim may not be preempted now: the index of the running request to go on from."""
+        return None
+
+    def _preempt(self, victim: Job) -> None:
+        self.admits = False
+        self._steady_from = self._planned + self.depth - 1
+        self._stop_running(victim)
+        self.log.preemptions[victim.request.index] += 1
+        victim.is_prefilling, victim.drafts = True, 0
+        if self._can_ever_fit(victim):  # one that has dropped blocks must compute them all again
+            self.waiting.add_preempted(victim)
+        else:
+            victim.tokens = victim.final_tokens
+            self.log.end(victim, NEVER)
+
+    # The waiting requests.
 
     def _admit_waiting(self, step: Step) -> bool:
-        """Admits from the front of the queue. Returns whether more steps of decoding would admit nobody else."""
-        waiting, limits = self.waiting.jobs, self.limits
-        while waiting and len(self.running) < limits.sequences:
-            if step.batch.tokens == limits.batched_tokens:
+        """Returns whether more steps of decoding would admit nobody else."""
+        self.waiting.reorder()
+        waiting, is_over = self.waiting.jobs, True
+        pads_drafts = self.decoding.draft_tokens > 0 and not step.chunks
+        self._padding_from_tokens = (0 if step.batch.tokens else 1) if pads_drafts else -1
+        place = 0
+        while place < len(waiting) and len(self.running) < self.limits.sequences:
+            if step.batch.tokens == self.limits.batched_tokens:
                 return False
-            if not self._try_to_admit(waiting[0], step):
-                return limits.reserves_prompt  # otherwise an eviction can shrink what the request must pin
-            waiting.popleft()
-        return True
+            job = waiting[place]
+            admission = Admission.PASSED_OVER if job.is_in_flight() else self._try_to_admit(job, step)
+            if admission is Admission.ADMITTED:
+                del waiting[place]
+            elif admission is Admission.PASSED_OVER:
+                place, is_over = place + 1, False
+            else:  # unless the whole prompt is tested, an eviction can shrink what the request must pin
+                return is_over and admission is Admission.NO_ROOM and self.limits.reserves_prompt
+        return is_over
 
-    def _try_to_admit(self, job: Job, step: Step) -> bool:
+    def _try_to_admit(self, job: Job, step: Step) -> Admission:
         hit_tokens = self.cache.look_up(job)
-        tokens = self._grantable(job.tokens - hit_tokens, step)
+        tokens = self._first_grant(job, hit_tokens, step)
+        if tokens == 0:
+            return Admission.NOT_NOW
         if not self._has_room_for(job, hit_tokens + tokens):
-            return False
+            return Admission.NO_ROOM
         self._admit(job, hit_tokens)
         self._grant(job, tokens, step)
-        return True
+        return Admission.ADMITTED
+
+    def _first_grant(self, job: Job, hit_tokens: i64, step: Step) -> i64:
+        """Beside requests that verify drafts, a single token is padded to their shape. If that cannot be, 0."""
+        if job.tokens - hit_tokens == 1 and 0 <= self._padding_from_tokens <= hit_tokens:
+            tokens = 1 + self.decoding.draft_tokens
+            return tokens if step.batch.tokens + tokens <= self.limits.batched_tokens else 0
+        return self._grantable(job.tokens - hit_tokens, step)
 
     def _has_room_for(self, job: Job, chunk_end_token: i64) -> bool:
-        needed = self.cache.blocks_to_admit(job, job.tokens if self.limits.reserves_prompt else chunk_end_token)
+        needed = self.cache.blocks_to_admit(job, chunk_end_token + self.decoding.lookahead_tokens)
+        if self.limits.reserves_prompt:
+            needed = max(needed, self.cache.blocks_to_admit(job, job.tokens))
         return needed + (self.limits.watermark_blocks if self.running else 0) <= self.pool.free_blocks
 
     def _admit(self, job: Job, hit_tokens: i64) -> None:
         self.cache.admit(job)
         self.log.admit(job, hit_tokens, self.pool.clock.now_ns)
         job.computed_tokens = job.settled_tokens = job.cacheable_tokens = hit_tokens
+        job.is_running = True
         self.running.append(job)
+
+    # Grants and their results.
 
     def _grantable(self, wanted_tokens: i64, step: Step) -> i64:
         return min(min(wanted_tokens, self._chunk_tokens), self.limits.batched_tokens - step.batch.tokens)
 
     def _fits(self, job: Job, tokens: i64) -> bool:
-        end = job.computed_tokens + tokens
+        end = job.computed_tokens + tokens + self.decoding.lookahead_tokens
         return end <= job.allocated_tokens or self.cache.blocks_to_grow(job, end) <= self.pool.free_blocks
 
     def _grant(self, job: Job, tokens: i64, step: Step) -> None:
-        before = job.computed_tokens
-        end = job.computed_tokens = job.cacheable_tokens = before + tokens
-        samples = end == job.tokens
-        step.batch.add(before - job.dropped_tokens, tokens, samples)
-        if end > job.allocated_tokens:
-            self.cache.grow(job, end)
-        if before < job.prompt_tokens:
+        start = job.computed_tokens
+        step.grant(job, tokens)
+        if job.computed_tokens + self.decoding.lookahead_tokens > job.allocated_tokens:
+            self.cache.grow(job, job.computed_tokens + self.decoding.lookahead_tokens)
+        job.cacheable_tokens = min(job.computed_tokens, job.tokens - self.trace.lookahead_tokens)
+        if start < job.prompt_tokens:
             # Blocks are cached before they are computed, so a request admitted later in this step can hit them.
-            self.cache.cache_blocks(job, before, min(end, job.prompt_tokens))
-            step.chunks.append(Chunk(job, end))
-        if samples:
-            job.awaited_results += 1
-            step.sampling.append(job)
+            self.cache.cache_blocks(job, start, min(job.cacheable_tokens, job.prompt_tokens))
+        if not job.is_prefilling:
+            job.drafts = self.decoding.draft_tokens
 
-    def _may_preempt(self, victim: Job) -> bool:
-        return True
+    def _verify(self, job: Job, step: Step) -> i64:
+        """Returns how many of a job's drafts are accepted, and takes the others back. Padding is never accepted."""
+        drafts = step.drafts_of(job)
+        accepted = self.decoding.accepted(job.request.index, job.tokens, drafts) if step.chunk_of(job) is None else 0
+        accepted = min(accepted, job.final_tokens - job.tokens - 1)
+        job.awaited_drafts -= drafts
+        job.computed_tokens -= drafts - accepted
+        return accepted
 
-    def _preempt(self, victim: Job) -> None:
-        _remove(self.running, victim)
-        self.cache.release(victim)
-        self.log.preemptions[victim.request.index] += 1
-        if self._can_ever_fit(victim):  # one that has dropped blocks must compute them all again
-            self.waiting.add_preempted(victim)
-        else:
-            self.log.end(victim, NEVER)
+    def _emit(self, job: Job, tokens: i64) -> None:
+        job.tokens += tokens
+        job.settled_tokens = job.cacheable_tokens = job.tokens - 1
+        if job.has_finished():
+            self._finish(job)
+        elif job.settled_tokens >= job.shed_at_tokens and job.is_running:
+            self.cache.shed_after_step(job)
 
     def _finish(self, job: Job) -> None:
-        _remove(self.running, job)
-        self.cache.release(job)
+        if job.is_running:
+            self._stop_running(job)
+        else:  # it was preempted with its last token in flight
+            self.waiting.jobs.remove(job)
+        self.has_news = True
         self.log.end(job, self.pool.clock.now_ns)
 
+    def _stop_running(self, job: Job) -> None:
+        job.is_running = False
+        self.running.pop(_index_of(job, self.running))
+        self._release(job)
+
+    def _release(self, job: Job) -> None:
+        self.cache.release(job)
+
+    def _has_requests(self) -> bool:
+        return len(self.running) + self.waiting_count() > 0
+
     def _can_ever_fit(self, job: Job) -> bool:
-        return self.cache.can_ever_fit(job, job.final_tokens - 1)  # the last token never gets KV
-
-    def _blocks_for_jump(self) -> int:
-        return self.pool.free_blocks
-
-    def _decodes_fit(self, steps: i64, blocks: i64) -> bool:
-        cache = self.cache
-        if len(self.running) * cache.most_blocks_to_decode(steps) > blocks:
-            for job in self.running:
-                blocks -= cache.blocks_to_grow(job, job.computed_tokens + steps)
-        return blocks >= 0
-
-    def _count_steps(self, steps: int) -> None:
-        self.steps += steps
-        self.pool.step = self.steps
+        """The last token never gets KV. Drafts take room beyond it."""
+        beyond = self.decoding.draft_tokens + self.decoding.lookahead_tokens
+        return self.cache.can_ever_fit(job, job.final_tokens - 1 + beyond)
 
 
-def _remove(jobs: list[Job], job: Job) -> None:
-    """`list.remove` would ask each job before it whether it is equal, which takes several times as long."""
-    index = 0
+def _index_of(job: Job, jobs: list[Job]) -> i64:
+    """`list.index` would ask each job before it whether it is equal, which takes several times as long."""
+    index: i64 = 0
     while jobs[index] is not job:
         index += 1
-    jobs.pop(index)
+    return index

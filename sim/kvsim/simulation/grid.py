@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from kvsim.config.settings import SETTINGS, Settings, values_of
 from kvsim.engines import ENGINES
@@ -24,4 +25,11 @@ def expand(values: Mapping[str, object]) -> list[Settings]:
     axes = {name: values_of(setting, values.get(name)) for name, setting in reversed(SETTINGS.items())}
     if (points := math.prod(map(len, axes.values()))) > _MOST_POINTS:
         raise InputError(f"the settings make {points:,} simulations, above the limit of {_MOST_POINTS:,}; list fewer")
-    return [Settings(**dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
+    return [_completed(dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
+
+
+def _completed(point: dict[str, Any]) -> Settings:
+    """Fills in the defaults that depend on the engine and the GPU."""
+    limits = ENGINES[point["engine"]].batch_limits(point["gpu"])
+    point.update((name, value) for name, value in limits.items() if point[name] is None)
+    return Settings(**point)

@@ -115,7 +115,7 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     requests = _recorded(assembly)
     requests["unservable"] = requests["finish_ns"] == NEVER
     totals = _totals([scheduler.prefix_cache for scheduler in schedulers]) | {
-        "steps": sum(scheduler.steps for scheduler in schedulers),
+        "steps": sum(replica.steps for replica in replicas),
         "peak_blocks": max(replica.peak_blocks for replica in replicas),
         "peak_running": max(replica.peak_running for replica in replicas),
     }

@@ -5,6 +5,8 @@ from typing import Any
 
 from kvsim.fleet.errors import RouterError
 from kvsim.fleet.routers import Router
+from kvsim.scheduling.errors import QueueOrderError
+from kvsim.scheduling.orders import QueueOrder
 from kvsim.users_code.failures import describe_failure, frames_of, in_kvsim, in_library
 from kvsim.users_code.isolation import Plugins
 from kvsim.users_code.origins import users_classes
@@ -13,7 +15,7 @@ from kvsim.users_code.review import unusable_members
 from kvsim_base.errors import InputError
 from kvsim_policies.contract import Policy, PolicyError
 
-_BASE_BY_BREACH: dict[type[Exception], type] = {PolicyError: Policy, RouterError: Router}
+_BASE_BY_BREACH: dict[type[Exception], type] = {PolicyError: Policy, RouterError: Router, QueueOrderError: QueueOrder}
 """For each error that says a contract was broken, the base class whose contract it is."""
 _MISUSE = TypeError, AttributeError, IndexError, ValueError, OverflowError
 """What kvsim raises when it is given a bad value."""

@@ -5,35 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kvsim.config import conditions as when
-from kvsim.config.plugins import Plugin, load_plugin as load_plugin, parse_pairs as parse_pairs
+from kvsim.config.plugins import Plugin
 from kvsim.config.settings.cache import CacheSettings
 from kvsim.config.settings.fleet import FleetSettings
 from kvsim.config.settings.hardware import HardwareSettings
 from kvsim.config.settings.replay import ReplaySettings
 from kvsim.config.settings.scheduler import SchedulerSettings
 from kvsim.config.settings.tiers import TierSettings
-from kvsim.costs.gpu import Gpu as Gpu, load_gpu as load_gpu
-from kvsim.costs.hf_config import load_model as load_model
-from kvsim.costs.model import KV_ELEMENT_BYTES as KV_ELEMENT_BYTES, Model as Model
-from kvsim.costs.profile import LAYOUTS as LAYOUTS, SLOT_MAPPINGS as SLOT_MAPPINGS, SWAP_KERNELS as SWAP_KERNELS
-from kvsim.fleet.routers import ROUTERS as ROUTERS, Router as Router
-from kvsim_base import units as units
 from kvsim_base.errors import InputError
-from kvsim_base.options import (
-    UNDECLARED,
-    Option,
-    choice as choice,
-    integer as integer,
-    lower_case as lower_case,
-    number as number,
-    option as option,
-    options_of,
-    switch as switch,
-)
-from kvsim_base.units import Capacity as Capacity
-from kvsim_policies import POLICIES as POLICIES
-from kvsim_policies.contract import Policy as Policy
+from kvsim_base.options import UNDECLARED, Option, options_of
 
 
 @dataclass(frozen=True)

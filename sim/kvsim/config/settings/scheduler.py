@@ -3,15 +3,27 @@
 from dataclasses import dataclass
 
 from kvsim.config import conditions as when
+from kvsim.config.plugins import Plugin, load_plugin
+from kvsim.config.speculation import Speculation, parse_speculation
+from kvsim.scheduling.orders import QUEUE_ORDERS, QueueOrder
 from kvsim_base.options import integer, number, option, switch
 
 _GROUP = "Scheduler, as in vLLM"
+_VLLM = when.SERVING, when.engine("vllm")
+
+
+def _queue_order(wanted: object) -> Plugin[QueueOrder]:
+    return load_plugin(wanted, QueueOrder, QUEUE_ORDERS)
 
 
 @dataclass(frozen=True)
 class SchedulerSettings:
-    max_num_batched_tokens: int = option(8192, integer(1), "The token budget of a step.", _GROUP, needs=when.SERVING)
-    max_num_seqs: int = option(256, integer(1), "The most requests running at once.", _GROUP, needs=when.SERVING)
+    max_num_batched_tokens: int = option(
+        None, integer(1), "The token budget of a step. Default: the engine's, for the GPU.", _GROUP, needs=when.SERVING
+    )
+    max_num_seqs: int = option(
+        None, integer(1), "The most requests running. Default: the engine's, for the GPU.", _GROUP, needs=when.SERVING
+    )
     watermark: float = option(
         0.0, number(0, 0.999), "The fraction of the pool that admission leaves.", _GROUP, needs=when.SERVING
     )
@@ -20,6 +32,31 @@ class SchedulerSettings:
     )
     reserve_full_isl: bool = option(
         True, switch, "Admit a request only if its whole prompt fits.", _GROUP, needs=when.SERVING
+    )
+    async_scheduling: bool = option(
+        True, switch, "Plan the next step while one runs.", _GROUP, needs=when.SERVING, before=False
+    )
+    async_scheduling_depth: int = option(
+        2, integer(2, 64), "How many steps may be in flight.", _GROUP, needs=(*_VLLM, when.ASYNC)
+    )
+    stop_tokens: bool = option(
+        True, switch, "Answers end by a stop token, unforeseen, not at max_tokens.", _GROUP, needs=(*_VLLM, when.ASYNC)
+    )
+    scheduling_policy: Plugin[QueueOrder] = option(
+        "fcfs", _queue_order, f"The queue's order: {', '.join(QUEUE_ORDERS)} or my.py:Mine.", _GROUP, needs=when.SERVING
+    )
+    cache_aware_admission_window: int = option(
+        0, integer(0), "Sort this many from the front of the queue by their hits; 0 is off.", _GROUP, needs=_VLLM
+    )
+    cache_aware_admission_threshold: float = option(
+        0.5, number(0, 1), "The share of the pool in use from which they are sorted.", _GROUP, needs=when.WINDOW
+    )
+    speculative: Speculation | None = option(
+        None,
+        parse_speculation,
+        "Speculative decoding, as in method=eagle:tokens=3:rate=0.7, or with accepted=2 for a fixed count.",
+        _GROUP,
+        needs=when.SERVING,
     )
     decode_jump: bool = option(
         True, switch, "Skip over plain decode steps. Results are the same.", _GROUP, needs=when.SERVING
