@@ -64,6 +64,12 @@ def replays() -> Iterator[Figure]:
     yield ratio("Serving with a fixed step / sequential", serving, fine, "<= 10")
 
 
+def async_scheduling() -> Iterator[Figure]:
+    for name, setup in (("1 replica, 20 ms steps", {"step_ms": 20, "capacity": "131072blocks"}), ("8 replicas", FLEET)):
+        ahead, plain = (inputs.replay(inputs.conversation(), async_scheduling=on, **setup) for on in (True, False))
+        yield ratio(f"Async scheduling / without: {name}", ahead, plain, "<= 1.3", 15)
+
+
 def policies() -> Iterator[Figure]:
     lru = inputs.sequential()
     for name in [*(name for name in POLICIES if name not in ("lru", "marconi")), "flop-efficiency:leaves=true"]:
@@ -143,7 +149,7 @@ def start_up() -> Iterator[Figure]:
     )
 
 
-_ALL = sweep, large_sweeps, replays, policies, fleet, stepping, scale, reading, shapes, start_up
+_ALL = sweep, large_sweeps, replays, async_scheduling, policies, fleet, stepping, scale, reading, shapes, start_up
 GROUPS = {group.__name__: group for group in _ALL}
 
 if __name__ == "__main__":

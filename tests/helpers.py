@@ -77,7 +77,9 @@ def random_scheduler(seed):
         "watermark": rng.choice([0, 0, 0.1]),
         "long_prefill_token_threshold": rng.choice([0, 0, 10]),
         "reserve_full_isl": rng.random() < 0.6,
-        "async_scheduling": False,
+        "async_scheduling": rng.random() < 0.7,
+        "async_scheduling_depth": rng.choice([2, 2, 3]),
+        "stop_tokens": rng.random() < 0.5,
     }
 
 

@@ -74,9 +74,9 @@ def test_sequential_equals_the_oracle(policy, seed, size):
 @pytest.mark.parametrize("policy", oracle.POOLS)
 @given(seed=seeds, size=block_sizes)
 def test_serving_equals_the_oracle(policy, seed, size):
-    rows, blocks, config = random_rows(seed), capacity(seed, size), random_scheduler(seed)
-    expected = oracle.serving(rows, oracle.POOLS[policy](blocks), size, 8, 10, config)
-    _, requests = run(trace_of(rows, 8), policy, blocks, block_size=size, step_ms=10, **config)
+    rows, blocks, config = random_rows(seed), capacity(seed, size), random_scheduler(seed) | {"step_ms": 10}
+    expected = oracle.Engine(rows, oracle.POOLS[policy](blocks), size, 8, config).run()
+    _, requests = run(trace_of(rows, 8), policy, blocks, block_size=size, **config)
     assert {key: requests[key] for key in expected} == expected
 
 

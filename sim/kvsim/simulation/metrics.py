@@ -6,9 +6,10 @@ import numpy as np
 
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS
+from kvsim.simulation.advice import trace_notes
 from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
-from kvsim.simulation.simulate import Outcome, ceiling_tokens, foresight_notes
+from kvsim.simulation.simulate import Outcome, ceiling_tokens
 from kvsim_base.notes import Note, warning
 from kvsim_traces.trace import NS_PER_S, Column
 
@@ -37,7 +38,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         flops_saved=settings.model.total_flops(found),
         flops_total=settings.model.total_flops(prompts),
     )
-    notes = foresight_notes(replay, scenario) + ([_UNSERVABLE] if hits.unservable else [])
+    notes = trace_notes(replay, scenario) + ([_UNSERVABLE] if hits.unservable else [])
     tiers, serving = _tiers(requests), None
     if settings.mode == "serving":
         advice = _overload(outcome.requests, settings.speedup)

@@ -14,7 +14,6 @@ from kvsim.fleet.dispatch import ReplicaView
 from kvsim.fleet.replica import Replica
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.garbage import collect_newest, gc_paused
-from kvsim_base.notes import Note, warning
 from kvsim_policies.contract import OfflinePolicy
 from kvsim_policies.support.future import Uses
 from kvsim_traces.blocks import Request
@@ -60,19 +59,6 @@ def ceiling_tokens(replay: ReplayInput, scenario: Scenario) -> Column:
         unlimited = settings.basic().changed(policy="lru", capacity="unlimited")
         known[rules] = simulate(replay, Scenario(unlimited)).requests["hit_tokens"]
     return known[rules]
-
-
-def foresight_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
-    """Says what an offline policy cannot know of this simulation's future."""
-    settings, unknowns = scenario.settings, []
-    if settings.mode == "serving" and replay.next_turns:
-        where = ", or at which replica" if settings.replicas > 1 else ""
-        unknowns.append(f"when the turns of a closed loop arrive{where}")
-    if not scenario.routes_in_turn:
-        unknowns.append(f"where {settings.router} sends a request")
-    if not unknowns or not isinstance(settings.policy.prototype, OfflinePolicy):
-        return []
-    return [warning(f"{settings.policy} cannot foresee {', nor '.join(unknowns)}, so it may even lose to LRU here.")]
 
 
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:

@@ -1,7 +1,7 @@
-"""vLLM's pool and scheduler, one block and one step at a time. Slow, plain, and sharing no code with kvsim."""
+"""vLLM's pool, and one prompt at a time through it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(eq=False)
@@ -23,6 +23,7 @@ class Pool:
         self.copies = {}
         self.namings = 0
         self.step = 0
+        self.taken = []  # the named blocks that were evicted
 
     def lookup(self, names):
         found = []
@@ -59,6 +60,7 @@ class Pool:
     def forget(self, block):
         self.queue.remove(block)
         self.copies[block.name].remove(block)
+        self.taken.append(block)
 
     def leaves(self):
         parents = {block.parent for block in self.queue}
@@ -157,90 +159,3 @@ def sequential(rows, pool, size, id_tokens):
         pool.name(table, names[: length // size])
         pool.release(table)
     return hits
-
-
-@dataclass(eq=False)
-class Request:
-    row: dict
-    names: list
-    length: int
-    done: int = 0
-    table: list = field(default_factory=list)
-    hit_tokens: int | None = None
-    first_token_ms: int = -1
-    finish_ms: int = -1
-    preemptions: int = 0
-
-
-def serving(rows, pool, size, id_tokens, step_ms, config):
-    capacity = len(pool.queue)
-    requests = [Request(r, block_names(i, r, size, id_tokens), r["input_length"]) for i, r in enumerate(rows)]
-    future = [r for r in requests if math.ceil((r.length + r.row["output_length"] - 1) / size) <= capacity]
-    waiting, running, now = [], [], rows[0]["timestamp"]
-
-    def missing(request, tokens):
-        return math.ceil((request.done + tokens) / size) - len(request.table)
-
-    def grant(request, tokens):
-        request.table += pool.take(missing(request, tokens))
-        # vLLM names an answer's blocks here too. That changes only their birth and step, which LRU never reads.
-        known = request.done + tokens if type(pool) is Pool else min(request.done + tokens, request.row["input_length"])
-        pool.name(request.table, request.names[: known // size])
-        grants[request] = tokens
-
-    def release(request):
-        pool.name(request.table, request.names[: request.done // size])
-        pool.release(request.table)
-        running.remove(request)
-        request.table, request.done = [], 0
-
-    while future or waiting or running:
-        if not waiting and not running:
-            now = max(now, future[0].row["timestamp"])
-        while future and future[0].row["timestamp"] <= now:
-            waiting.append(future.pop(0))
-        cap = (len(waiting) + len(running) > 1 and config["long_prefill_token_threshold"]) or math.inf
-        grants, preempted = {}, False
-
-        def budget():
-            return config["max_num_batched_tokens"] - sum(grants.values())  # noqa: B023
-
-        for request in list(running):
-            tokens = min(request.length - request.done, budget(), cap)
-            while tokens and request in running and missing(request, tokens) > len(pool.queue):
-                victim, preempted = running[-1], True
-                release(victim)
-                victim.preemptions += 1
-                waiting.insert(0, victim)
-            if tokens and request in running:
-                grant(request, tokens)
-
-        while not preempted and waiting and budget() and len(running) < config["max_num_seqs"]:
-            request = waiting[0]
-            found = pool.lookup(request.names[: (request.length - 1) // size])
-            tokens = min(request.length - len(found) * size, budget(), cap)
-            goal = request.length if config["reserve_full_isl"] else len(found) * size + tokens
-            margin = int(config["watermark"] * (capacity + 1)) if running else 0
-            if math.ceil(goal / size) - len(found) + sum(b.refs == 0 for b in found) + margin > len(pool.queue):
-                break
-            pool.pin(found)
-            request.table, request.done = found, len(found) * size
-            if request.hit_tokens is None:
-                request.hit_tokens = request.done
-            running.append(waiting.pop(0))
-            grant(request, tokens)
-
-        now += step_ms
-        pool.step += 1
-        for request, tokens in grants.items():
-            request.done += tokens
-            if request.done == request.length:
-                request.length += 1
-                emitted = request.length - request.row["input_length"]
-                if emitted == 1:
-                    request.first_token_ms = now - rows[0]["timestamp"]
-                if emitted == request.row["output_length"]:
-                    request.finish_ms = now - rows[0]["timestamp"]
-                    release(request)
-    keys = ("hit_tokens", "first_token_ms", "finish_ms", "preemptions")
-    return {key: [getattr(request, key) or 0 for request in requests] for key in keys}

@@ -1,0 +1,7 @@
+"""vLLM, one block and one step at a time. Slow, plain, and sharing no code with kvsim."""
+
+from oracle.cpu_tier import EngineWithCpuTier
+from oracle.engine import Engine
+from oracle.pool import POOLS, sequential
+
+__all__ = ["POOLS", "Engine", "EngineWithCpuTier", "sequential"]
