@@ -68,7 +68,7 @@ def test_a_users_router(kvsim_cli, tmp_path, answer, outcome):
 def test_a_delayed_turn_waits_for_the_last_to_finish(step_ms, arrivals_ms):
     turns = [row([1], out=3), row([1, 2], at=None, delay=25), row([1, 2, 3], at=None, delay=0)]
     trace = trace_of([*(turn | {"session_id": "s"} for turn in turns), row([9], at=40)])
-    _, requests = run(trace, step_ms=step_ms)
+    _, requests = run(trace, step_ms=step_ms, async_scheduling=False)
     assert [requests["arrival_ms"][index] for index in (0, 3, 1, 2)] == arrivals_ms
 
 

@@ -23,9 +23,7 @@ def test_it_runs_and_shows_what_was_saved(path, tmp_path):
 
 
 def test_progress_shows_in_a_cell():
-    code = (
-        "from kvsim_base import progress as p\np._QUIET_S = 0\nwith p.ProgressMeter('Work') as meter: meter.update(0.5)"
-    )
+    code = "from kvsim_base import progress as p\np._QUIET_S = 0\nwith p.ProgressMeter('Work') as m: m.update(0.5)"
     notebook, seen = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)]), []
 
     class Watching(NotebookClient):

@@ -19,7 +19,7 @@ def test_what_a_resumed_request_finds_is_no_hit():
 
 def test_a_waiting_request_is_counted_once():
     rows = [row([1, 2]), row([7], 10, out=6, at=10), row([1, 2, 3, 4], at=20)]
-    summary, requests = run(trace_of(rows), blocks=4, step_ms=10)
+    summary, requests = run(trace_of(rows), blocks=4, step_ms=10, async_scheduling=False)
     assert requests["admit_ms"][2] == 20 + 5 * 10
     assert (summary["prompt_tokens"] - 10, summary["hit_tokens"]) == (96, 32)
 
@@ -70,6 +70,6 @@ def test_warmup_is_left_out():
 
 def test_overload_is_reported_with_advice_that_cures_it():
     trace = trace_of([row([index], out=10, at=20 * index) for index in range(200)])
-    setup = {"step_ms": 10, "max_num_seqs": 1}
+    setup = {"step_ms": 10, "max_num_seqs": 1, "async_scheduling": False}
     assert "Lower --speedup to about 0.2" in " ".join(kvsim.compare(trace, "lru", **setup).notes)
     assert not run(trace, speedup=0.2, **setup)[0]["overloaded"]

@@ -49,8 +49,10 @@ class PagedCache(PrefixCache):
 
     # The steps of a request's life, for a scheduler.
 
-    def can_ever_fit(self, sequence: Sequence, final_tokens: i64) -> bool:
-        return self.group.peak_blocks(sequence.tokens, final_tokens) <= self.pool.capacity_blocks
+    def can_ever_fit(self, sequence: Sequence, final_tokens: i64, spare_tokens: i64 = 0) -> bool:
+        """Whether it fits the pool alone, with room to spare beyond its tokens at all times."""
+        peak_blocks = self.group.peak_blocks(sequence.tokens + spare_tokens, final_tokens + spare_tokens)
+        return peak_blocks <= self.pool.capacity_blocks
 
     def arrive(self, sequence: Sequence) -> None:
         self.pool.requests.arrive(sequence.request, sequence.arrival_ns)

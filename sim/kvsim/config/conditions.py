@@ -19,8 +19,8 @@ def _copies_blocks(settings: Any) -> bool:
 
 
 def _uses_the_gpu(settings: Any) -> bool:
-    is_timed = settings.mode == "serving" and (settings.step_ms is None or _copies_blocks(settings))
-    return is_timed or settings.capacity is None
+    """In serving mode it sets the defaults of the batch limits, if nothing else."""
+    return settings.mode == "serving" or settings.capacity is None
 
 
 def engine(name: str) -> Condition[Any]:
@@ -36,6 +36,6 @@ SWAP = Condition[Any]("--preemption swap", lambda settings: settings.preemption 
 COPIES = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity) or --preemption swap", _copies_blocks)
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
 GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
-GPU_IN_USE = Condition[Any]("the GPU's timing (--mode serving, no --step-ms) or memory (no --capacity)", _uses_the_gpu)
+GPU_IN_USE = Condition[Any]("--mode serving, or the GPU's memory (no --capacity)", _uses_the_gpu)
 ASYNC = Condition[Any]("--async-scheduling", lambda settings: settings.async_scheduling)
 WINDOW = Condition[Any]("--cache-aware-admission-window", lambda settings: settings.cache_aware_admission_window)

@@ -305,7 +305,7 @@ class VllmScheduler(Scheduler):
     def _can_ever_fit(self, job: Job) -> bool:
         """The last token never gets KV. Drafts take room beyond it."""
         beyond = self.decoding.draft_tokens + self.decoding.lookahead_tokens
-        return self.cache.can_ever_fit(job, job.final_tokens - 1 + beyond)
+        return self.cache.can_ever_fit(job, job.final_tokens - 1, beyond)
 
 
 def _index_of(job: Job, jobs: list[Job]) -> i64:
