@@ -1,0 +1,84 @@
+"""Seeded setups that combine the engines' features, each with a small trace on which the pool runs out."""
+
+import itertools
+import random
+
+from .goldens import ID_TOKENS
+
+
+def draw_vllm(seed, with_cpu_tier):
+    rng = random.Random(seed)
+    is_short = rng.random() < 0.3  # short prompts let decoding alone use up a small budget
+    rows, block_size = _rows(rng, is_short), 16 if is_short else rng.choice([16, 16, 64, 128])
+    blocks = _tight_pool_tokens(rng, rows) // block_size + 1
+    setup = {
+        "capacity": f"{blocks}blocks",
+        "block_size": block_size,
+        "max_num_batched_tokens": rng.choice([12, 17, 32] if is_short else [128, 257, 512, 1000, 4096]),
+        "max_num_seqs": rng.choice([3, 8, 12]),
+        "watermark": rng.choice([0, 0, 0.02, 0.1]),
+        "long_prefill_token_threshold": rng.choice([0, 0, 8] if is_short else [0, 0, 100, 512]),
+        "reserve_full_isl": rng.random() < 0.5,
+        "async_scheduling": rng.random() < 0.75,
+        "async_scheduling_depth": rng.choice([2, 2, 3, 4]),
+        "stop_tokens": rng.random() < 0.5,
+    }
+    order = rng.choice(["fcfs", "priority", "window"])
+    if order == "window":
+        setup["cache_aware_admission_window"] = rng.choice([2, 4, 32])
+        setup["cache_aware_admission_threshold"] = rng.choice([0, 0.5, 0.9])
+    else:
+        setup["scheduling_policy"] = order
+    if rng.random() < 0.5:
+        method, tokens = rng.choice(["eagle", "ngram"]), rng.randint(1, 5)
+        setup["speculative"] = f"method={method}:tokens={tokens}:accepted={rng.randint(0, tokens)}"
+    if with_cpu_tier:
+        chunk_blocks = rng.choice([1, 1, 2, 4])
+        setup |= {
+            "cpu_capacity": f"{int(blocks * rng.choice([0.5, 1.5, 4])) // chunk_blocks * chunk_blocks}blocks",
+            "cpu_policy": rng.choice(["lru", "vllm-arc"]),
+            "cpu_chunk_blocks": chunk_blocks,
+            "cpu_store_threshold": rng.choice([0, 0, 2]),
+            "cpu_prompts_only": rng.random() < 0.5,
+            "transfer_steps": rng.choice([0, 1, 3, 8]),
+        }
+    return rows, setup
+
+
+def draw_sglang(seed):
+    rng = random.Random(seed)
+    rows = _rows(rng, is_short=rng.random() < 0.3)
+    return rows, {
+        "engine": "sglang",
+        "capacity": f"{_tight_pool_tokens(rng, rows)}blocks",
+        "policy": rng.choice(["lru", "lru", "lfu", "fifo", "mru", "filo", "slru"]),
+        "scheduling_policy": rng.choice(["fcfs", "lpm"]),
+        "max_num_batched_tokens": rng.choice([257, 512, 1000, 4096]),
+        "max_num_seqs": rng.choice([3, 8, 32]),
+        "schedule_conservativeness": rng.choice([0.05, 0.3, 1.0]),
+        "async_scheduling": rng.random() < 0.6,
+    }
+
+
+def _tight_pool_tokens(rng, rows):
+    longest = max(row["input_length"] + row["output_length"] for row in rows)
+    return int((longest + 64) * rng.choice([1, 1.1, 1.3, 1.7]))
+
+
+def _rows(rng, is_short):
+    """Bursts of prompts that repeat, extend and fork one another. Many end on a block's edge, or one token past it."""
+    rows, new_ids, now_ms = [], itertools.count(), 0
+    for _ in range(60):
+        earlier = rng.choice(rows[-12:]) if rows and rng.random() < 0.8 else {"hash_ids": [], "input_length": 0}
+        ids, tokens = earlier["hash_ids"], earlier["input_length"]
+        is_new = not ids or rng.random() < 0.6
+        if is_new and is_short:
+            ids, tokens = [next(new_ids)], rng.choice([1, 16, 17, 33, 64, 65, rng.randint(1, 130)])
+        elif is_new:
+            ids = ids[: min(tokens // ID_TOKENS, rng.randint(1, 3))] + [next(new_ids) for _ in range(rng.randint(1, 2))]
+            tokens = (len(ids) - 1) * ID_TOKENS + rng.choice([512, 512, 511, 257, 129, 128, 1, rng.randint(1, 512)])
+        output_tokens = rng.choice([1, 2, 3, 17, rng.randint(1, 60), rng.randint(60, 200), rng.randint(60, 200)])
+        row = {"timestamp": now_ms, "input_length": tokens, "output_length": output_tokens, "hash_ids": ids}
+        rows.append(row | {"priority": rng.randrange(3)})
+        now_ms += rng.choice([0, 0, 0, 10, 20, 40, rng.randrange(600), rng.randrange(3000)])
+    return rows
