@@ -90,6 +90,14 @@ def fleet() -> Iterator[Figure]:
         )
 
 
+def engines() -> Iterator[Figure]:
+    vllm = inputs.replay(inputs.conversation(), **FLEET)
+    for order in ("fcfs", "lpm"):
+        settings = {"engine": "sglang", "mode": "serving", "block_size": 1, "scheduling_policy": order}
+        sglang = inputs.replay(inputs.conversation(), **FLEET, **settings)
+        yield ratio(f"8 replicas: SGLang, `{order}`, one-token pages / vLLM", sglang, vllm, "<= 2", 5)
+
+
 def stepping() -> Iterator[Figure]:
     command = "kvsim", "compare", inputs.conversation(), *_flags(policy="lru", **FLEET)
     plain = Process(*command, "--no-decode-jump", env={"PYTHONPATH": SOURCES})
@@ -149,7 +157,20 @@ def start_up() -> Iterator[Figure]:
     )
 
 
-_ALL = sweep, large_sweeps, replays, async_scheduling, policies, fleet, stepping, scale, reading, shapes, start_up
+_ALL = (
+    sweep,
+    large_sweeps,
+    replays,
+    async_scheduling,
+    policies,
+    fleet,
+    engines,
+    stepping,
+    scale,
+    reading,
+    shapes,
+    start_up,
+)
 GROUPS = {group.__name__: group for group in _ALL}
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def test_a_hybrid_is_never_simulated_in_silence():
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"engine": "sglang", "mode": "serving"}, "no serving mode"),
+        ({"engine": "marconi", "mode": "serving"}, "no serving mode"),
         ({"engine": "sglang", "policy": "arc"}, "evicts whole leaves"),
         ({"engine": "sglang", **HYBRID}, "no recurrent states"),
         ({"engine": "marconi", "model": "llama-3.1-8b"}, "has no Mamba layers"),

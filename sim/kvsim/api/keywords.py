@@ -64,6 +64,7 @@ class SettingKeywords(TypedDict, total=False):
     scheduling_policy: Many[QueueOrder | type[QueueOrder]]
     cache_aware_admission_window: Many[int]
     cache_aware_admission_threshold: Many[float]
+    schedule_conservativeness: Many[float]
     speculative: Many[str]
     decode_jump: Many[bool]
 

@@ -24,7 +24,7 @@ class Sequence:
         # Positions in those tokens. They differ only while a step is under way, or after a preemption.
         self.computed_tokens: i64 = 0  # where the latest step that is planned for it ends
         self.settled_tokens: i64 = 0  # where the latest step that has ended for it ended
-        self.cacheable_tokens: i64 = 0  # up to where vLLM would have cached its blocks by now
+        self.cacheable_tokens: i64 = 0  # up to where the engine would have cached its blocks by now
 
         # The cache keeps these.
         self.table = NO_TABLE  # until its first lookup

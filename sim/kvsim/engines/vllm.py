@@ -15,7 +15,7 @@ from kvsim.deployment.memory import MemoryPlan
 from kvsim.engines.engine import Engine, wants_lower_tiers
 from kvsim.scheduling.decoding import Decoding, FixedAcceptance, RandomAcceptance
 from kvsim.scheduling.interface import Scheduler
-from kvsim.scheduling.orders import Fcfs
+from kvsim.scheduling.orders import Fcfs, Lpm
 from kvsim.scheduling.parts import SchedulerLimits, SchedulerParts
 from kvsim.scheduling.queue import AdmissionWindow, WaitingQueue
 from kvsim.scheduling.tiered import TieredScheduler
@@ -52,6 +52,8 @@ class VllmEngine(Engine):
             yield "a sequence that has dropped blocks is never copied, so --token-eviction takes no lower tiers or swap"
         if isinstance(settings.cpu_policy.prototype, Marconi):
             yield "marconi scores nodes of its own tree, so it cannot be the --cpu-policy; use flop-efficiency"
+        if isinstance(settings.scheduling_policy.prototype, Lpm):
+            yield "--scheduling-policy lpm is SGLang's; add --engine sglang, or use --cache-aware-admission-window"
         if settings.cache_aware_admission_window and type(settings.scheduling_policy.prototype) is not Fcfs:
             yield "vLLM's admission window reorders a fcfs queue alone; leave out --scheduling-policy or the window"
         if settings.speculative and settings.speculative.tokens >= settings.max_num_batched_tokens:

@@ -5,6 +5,7 @@ from kvsim.scheduling.queue import QueuedRequest
 QUEUE_ORDERS = {
     "fcfs": f"{__name__}:Fcfs",
     "priority": f"{__name__}:Priority",
+    "lpm": f"{__name__}:Lpm",
 }
 
 
@@ -34,3 +35,7 @@ class Priority(QueueOrder):
 
     def rank(self, request: QueuedRequest) -> float:
         return float(request.attributes.get("priority", 0))
+
+
+class Lpm(QueueOrder):
+    """SGLang's longest prefix match first. Its walks refresh the tree, so that engine's scheduler does the sorting."""

@@ -25,14 +25,12 @@ class SchedulerSettings:
         None, integer(1), "The most requests running. Default: the engine's, for the GPU.", _GROUP, needs=when.SERVING
     )
     watermark: float = option(
-        0.0, number(0, 0.999), "The fraction of the pool that admission leaves.", _GROUP, needs=when.SERVING
+        0.0, number(0, 0.999), "The fraction of the pool that admission leaves.", _GROUP, needs=_VLLM
     )
     long_prefill_token_threshold: int = option(
-        0, integer(0), "The longest prefill chunk; 0 is off.", _GROUP, needs=when.SERVING
+        0, integer(0), "The longest prefill chunk; 0 is off.", _GROUP, needs=_VLLM
     )
-    reserve_full_isl: bool = option(
-        True, switch, "Admit a request only if its whole prompt fits.", _GROUP, needs=when.SERVING
-    )
+    reserve_full_isl: bool = option(True, switch, "Admit a request only if its whole prompt fits.", _GROUP, needs=_VLLM)
     async_scheduling: bool = option(
         True, switch, "Plan the next step while one runs.", _GROUP, needs=when.SERVING, before=False
     )
@@ -50,6 +48,13 @@ class SchedulerSettings:
     )
     cache_aware_admission_threshold: float = option(
         0.5, number(0, 1), "The share of the pool in use from which they are sorted.", _GROUP, needs=when.WINDOW
+    )
+    schedule_conservativeness: float = option(
+        1.0,
+        number(0, 1e6),
+        "Scales the memory that SGLang sets aside for the answers of running requests.",
+        _GROUP,
+        needs=(when.SERVING, when.engine("sglang")),
     )
     speculative: Speculation | None = option(
         None,
