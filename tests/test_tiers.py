@@ -1,4 +1,4 @@
-"""Lower tiers and swap, worked out on paper. A step takes 10 ms, and a copy over PCIe 1 ms + 2 ms a block."""
+"""The modelled tiers and swap, worked out on paper. A step takes 10 ms, and a copy over PCIe 1 ms + 2 ms a block."""
 
 import json
 

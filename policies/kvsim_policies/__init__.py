@@ -12,6 +12,7 @@ POLICIES = {
     "slru": "kvsim_policies.slru:Slru",
     "tlru": "kvsim_policies.tlru:Tlru",
     "arc": "kvsim_policies.arc:Arc",
+    "vllm-arc": "kvsim_policies.vllm_arc:VllmArc",
     "s3fifo": "kvsim_policies.s3fifo:S3Fifo",
     "sieve": "kvsim_policies.sieve:Sieve",
     "gdsf": "kvsim_policies.gdsf:Gdsf",

@@ -18,6 +18,12 @@ def _copies_blocks(settings: Any) -> bool:
     return _has_lower_tier(settings) or settings.preemption == "swap"
 
 
+def _suits_vllms_tier(settings: Any) -> bool:
+    is_alone = not _has_room(settings.disk_capacity) and settings.preemption != "swap"
+    is_served = settings.mode == "serving" and _has_room(settings.cpu_capacity)
+    return is_served and is_alone and settings.cpu_write == "through"
+
+
 def _uses_the_gpu(settings: Any) -> bool:
     """In serving mode it sets the defaults of the batch limits, if nothing else."""
     return settings.mode == "serving" or settings.capacity is None
@@ -34,6 +40,9 @@ NO_CPU_TIER = Condition[Any]("a setup without --cpu-capacity", lambda settings: 
 DISK = Condition[Any]("a disk tier (--disk-capacity)", lambda settings: _has_room(settings.disk_capacity))
 SWAP = Condition[Any]("--preemption swap", lambda settings: settings.preemption == "swap")
 COPIES = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity) or --preemption swap", _copies_blocks)
+PLAIN_CPU_TIER = Condition[Any]("a write-through CPU tier in serving mode, with no disk or swap", _suits_vllms_tier)
+VLLM_TIER_RULES = Condition[Any]("--tier-rules vllm", lambda settings: settings.tier_rules == "vllm")
+FIXED_STEP = Condition[Any]("a fixed --step-ms", lambda settings: settings.step_ms is not None)
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
 GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
 GPU_IN_USE = Condition[Any]("--mode serving, or the GPU's memory (no --capacity)", _uses_the_gpu)

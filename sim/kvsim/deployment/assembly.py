@@ -7,21 +7,25 @@ from kvsim.cache.clock import Clock
 from kvsim.cache.interface import PrefixCache
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.records import NEVER, Records
+from kvsim.cache.tiers.chunk_pool import ChunkPool
+from kvsim.cache.tiers.chunk_store import ChunkStore
 from kvsim.cache.tiers.copies import Link
 from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
 from kvsim.costs.step import StepCost
 from kvsim.deployment.deployment import Deployment
 from kvsim.deployment.replay_input import ReplayInput
-from kvsim.deployment.tiers import TIERS, TierPlan
+from kvsim.deployment.tiers import TIERS, TierPlan, transfer_steps
 from kvsim.fleet.dispatch import Dispatcher, ReplicaView
 from kvsim.scheduling.log import RequestLog
 from kvsim.scheduling.orders import Fcfs
 from kvsim.scheduling.queue import RankedQueue, WaitingQueue
+from kvsim.scheduling.transfer_timing import LinkTiming, StepTiming, TransferTiming
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
 from kvsim_policies.request import RequestHooks, RequestListener
 from kvsim_policies.support.future import Future, Uses
+from kvsim_policies.support.tier_policy import TierPolicy
 
 P = TypeVar("P", bound=Policy)
 
@@ -35,8 +39,10 @@ class Assembly:
         self.settings = deployment.settings
         self.clock = Clock()
         self.records = Records(len(replay.trace))
-        self.uses: Uses | None = None
-        """What an offline policy is told of the future, if that is not the order of the trace."""
+        self.expected_order: list[int] | None = None
+        """The order in which an offline policy is told that requests come, if not that of the trace."""
+        self._uses: dict[int, Uses] = {}  # by the blocks in a chunk
+        self._shared_store: ChunkStore | None = None
         self._shared: dict[str, tuple[Tier, Link, Link]] = {}
         self._links: dict[str, list[Link]] = {name: [] for kind in TIERS for name in kind.link_names}
 
@@ -48,12 +54,17 @@ class Assembly:
     def step_cost(self) -> StepCost:
         return self.deployment.step_cost()
 
-    def start(self, policy: P, capacity_blocks: int, replica: int | None) -> RequestListener:
-        """Readies a policy for one cache, which serves one replica or all. Returns what must hear of its requests."""
+    def start(self, policy: P, capacity_blocks: int, replica: int | None, chunk_blocks: int = 1) -> RequestListener:
+        """Readies a policy for one cache, which serves one replica or all. Returns what must hear of its requests.
+
+        Where the cache keeps chunks of several blocks, those are the policy's blocks.
+        """
         settings = self.settings
-        policy.context = Context(capacity_blocks, self.deployment.memory.block_size, settings.seed, settings.model)
+        policy.context = Context(
+            capacity_blocks, self.deployment.memory.block_size * chunk_blocks, settings.seed, settings.model
+        )
         if isinstance(policy, OfflinePolicy):
-            policy.future = self._future(replica)
+            policy.future = self._future(replica, chunk_blocks)
         policy.start()
         listener = policy.future if isinstance(policy, OfflinePolicy) else RequestListener()
         if hook(policy, "on_arrival") or hook(policy, "on_admit"):
@@ -80,6 +91,28 @@ class Assembly:
                 self._shared[plan.name] = tier, down, up
             linked.append(LinkedTier(tier, down, up, hit_tokens[plan.name]))
         return linked
+
+    def chunk_store(self, replica: int) -> ChunkStore:
+        """A replica's CPU tier under vLLM's rules."""
+        if self._shared_store is not None:
+            return self._shared_store
+        settings = self.settings
+        for name in ["swaps", *(f"{kind.name}_hit_tokens" for kind in TIERS)]:
+            self.records.column(name)  # results have these under either rules
+        policy, chunks = settings.cpu_policy.new(), self.deployment.tiers[0].cache_blocks // settings.cpu_chunk_blocks
+        requests = self.start(policy, chunks, None if settings.cpu_shared else replica, settings.cpu_chunk_blocks)
+        pool = ChunkPool(chunks, policy, self.clock, requests)
+        store = ChunkStore(pool, policy if isinstance(policy, TierPolicy) else None, settings.cpu_store_threshold)
+        if settings.cpu_shared:
+            self._shared_store = store
+        return store
+
+    def transfer_timing(self, store: ChunkStore) -> TransferTiming:
+        """What times one replica's copies to and from that tier."""
+        down, up = self.new_links(self.deployment.tiers[0])
+        if (steps := transfer_steps(self.settings)) is None:
+            return LinkTiming(store, down, up)
+        return StepTiming(store, down, up, steps, round((self.settings.step_ms or 0) * 1e6))
 
     def new_links(self, plan: TierPlan) -> tuple[Link, Link]:
         """The two directions of a link to a tier, which `traffic` will count."""
@@ -113,13 +146,23 @@ class Assembly:
         policy = self.settings.cpu_policy.new() if plan.cache_blocks else NoCache()
         return Tier(self.pool(policy, plan.pool_blocks, replica))
 
-    def _future(self, replica: int | None) -> Future:
+    def _future(self, replica: int | None, chunk_blocks: int) -> Future:
         serving = self.settings.mode == "serving"
         arrival_ns = self.records.column("arrival_ns", NEVER) if serving else [0] * self.records.requests
         # In a closed loop the order of arrivals, and so whose turn it is, depends on the simulation itself.
         is_unsure = serving and bool(self.replay.next_turns) and self.settings.replicas > 1
         knows_turns = self.deployment.routes_in_turn and not is_unsure
         share = (replica, self.settings.replicas) if replica is not None and knows_turns else (0, 1)
-        future = Future(self.uses or self.replay.uses, self.deployment.capacity_blocks, arrival_ns, *share)
+        gpu_chunks = -(-self.deployment.capacity_blocks // chunk_blocks)
+        future = Future(self._expected_uses(chunk_blocks), gpu_chunks, arrival_ns, *share)
         future.may_go_elsewhere = is_unsure
         return future
+
+    def _expected_uses(self, chunk_blocks: int) -> Uses:
+        if self.expected_order is None and chunk_blocks == 1:
+            return self.replay.uses
+        if chunk_blocks not in self._uses:
+            chunks = self.replay.chunks(chunk_blocks)
+            order = self.expected_order or range(len(chunks.requests))
+            self._uses[chunk_blocks] = Uses(chunks, [chunks.requests[index] for index in order])
+        return self._uses[chunk_blocks]

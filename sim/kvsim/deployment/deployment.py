@@ -5,7 +5,7 @@ from kvsim.costs.break_even import LoadVersusRecompute
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
 from kvsim.deployment.memory import MemoryPlan
-from kvsim.deployment.tiers import plan_tiers
+from kvsim.deployment.tiers import plan_tiers, transfer_steps
 from kvsim.fleet.routers import RoundRobin
 
 
@@ -31,7 +31,9 @@ class Deployment:
             sources = [self._timing.describe()]
         else:
             sources = [f"a fixed step of {settings.step_ms:g} ms"]
-            if self.tiers:
+            if (steps := transfer_steps(settings)) is not None:
+                sources.append(f"copies: {steps} steps each")
+            elif self.tiers:
                 sources.append(f"copies: {self._timing.describe_copies()}")
         return "; ".join([*sources, *filter(None, (tier.caveat() for tier in self.tiers))])
 

@@ -9,6 +9,7 @@ from kvsim.config.settings import Settings
 from kvsim_base.errors import InputError
 from kvsim_policies.request import RequestFacts
 from kvsim_policies.support.future import Uses
+from kvsim_traces.blocks import BlockedTrace
 from kvsim_traces.trace import Column, Trace, previous_turn, scale_ns
 
 
@@ -23,10 +24,18 @@ class ReplayInput:
         self.blocks = self.trace.blocks(settings.block_size, settings.speedup, _lookahead_tokens(settings))
         self.ceilings: dict[str, Column] = {}
         self._speedup = settings.speedup
+        self._chunked = {1: self.blocks}
 
     @staticmethod
     def key_of(settings: Settings) -> object:
         return settings.limit, settings.block_size, settings.speedup, _lookahead_tokens(settings)
+
+    def chunks(self, chunk_blocks: int) -> BlockedTrace:
+        """The trace cut into chunks of several blocks."""
+        if chunk_blocks not in self._chunked:
+            chunk_tokens, lookahead_tokens = chunk_blocks * self.blocks.block_size, self.blocks.lookahead_tokens
+            self._chunked[chunk_blocks] = self.trace.blocks(chunk_tokens, self._speedup, lookahead_tokens)
+        return self._chunked[chunk_blocks]
 
     @functools.cached_property
     def facts(self) -> RequestFacts:

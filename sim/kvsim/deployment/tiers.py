@@ -1,9 +1,12 @@
 """The tiers that can lie below the GPU. A new one is a class and an entry in TIERS, besides its settings."""
 
 from kvsim.cache.tiers.copies import Link
+from kvsim.config.conditions import PLAIN_CPU_TIER, VLLM_TIER_RULES
 from kvsim.config.settings import Settings
 from kvsim.costs.timing import Timing
 from kvsim.deployment.memory import MemoryPlan
+from kvsim_base.errors import InputError
+from kvsim_base.notes import Note
 
 
 class TierPlan:
@@ -87,4 +90,19 @@ def plan_tiers(settings: Settings, memory: MemoryPlan, timing: Timing) -> list[T
     tiers = [kind(settings, memory, timing) for kind in TIERS]
     while tiers and not tiers[-1].is_wanted:
         tiers.pop()
+    if follows_vllms_tier(settings) and tiers[0].cache_blocks < settings.cpu_chunk_blocks:
+        chunk = f"one chunk of {settings.cpu_chunk_blocks} blocks"
+        raise InputError(f"--cpu-capacity {settings.cpu_capacity} is less than {chunk}; give more")
+    if tiers and VLLM_TIER_RULES.holds(settings) and not follows_vllms_tier(settings):
+        memory.notes.append(Note(f"Copies follow kvsim's modelled rules. vLLM's need {PLAIN_CPU_TIER.wording}."))
     return tiers
+
+
+def follows_vllms_tier(settings: Settings) -> bool:
+    """Whether the CPU tier is vLLM's own. If not, all tiers follow the modelled rules."""
+    return bool(PLAIN_CPU_TIER.holds(settings) and VLLM_TIER_RULES.holds(settings))
+
+
+def transfer_steps(settings: Settings) -> int | None:
+    """The steps that a copy takes, where that replaces the profile's time."""
+    return settings.transfer_steps if follows_vllms_tier(settings) and settings.step_ms is not None else None

@@ -7,14 +7,17 @@ from kvsim.cache.groups.capped import CappedAttention
 from kvsim.cache.groups.group import LayerGroup
 from kvsim.cache.megatron import MegatronCache
 from kvsim.cache.paged import PagedCache
+from kvsim.cache.tiers.offloading_cache import OffloadingCache
 from kvsim.cache.tiers.tiered_cache import TieredCache
 from kvsim.config.settings import Settings
 from kvsim.costs.gpu import Gpu
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.memory import MemoryPlan
+from kvsim.deployment.tiers import follows_vllms_tier
 from kvsim.engines.engine import Engine, wants_lower_tiers
 from kvsim.scheduling.decoding import Decoding, FixedAcceptance, RandomAcceptance
 from kvsim.scheduling.interface import Scheduler
+from kvsim.scheduling.offloading import OffloadingScheduler
 from kvsim.scheduling.orders import Fcfs, Lpm
 from kvsim.scheduling.parts import SchedulerLimits, SchedulerParts
 from kvsim.scheduling.queue import AdmissionWindow, WaitingQueue
@@ -76,6 +79,9 @@ class VllmEngine(Engine):
         settings, deployment = assembly.settings, assembly.deployment
         pool, cap = assembly.gpu_pool(replica), _token_cap(settings)
         group = CappedAttention(pool, cap) if cap else LayerGroup(pool, settings.block_size)
+        if follows_vllms_tier(settings):
+            chunks = assembly.replay.chunks(settings.cpu_chunk_blocks)
+            return OffloadingCache(group, assembly.chunk_store(replica), chunks, settings.cpu_prompts_only)
         if deployment.tiers:
             writes_back = settings.cpu_write == "back" and any(tier.cache_blocks for tier in deployment.tiers)
             return TieredCache(group, assembly.tiers(replica), writes_back)
@@ -99,6 +105,9 @@ class VllmEngine(Engine):
         parts = SchedulerParts(
             trace, limits, _queue(assembly, cache), _decoding(settings), assembly.step_cost, assembly.log
         )
+        if isinstance(cache, OffloadingCache):
+            timing, shares_tier = assembly.transfer_timing(cache.store), settings.cpu_shared and settings.replicas > 1
+            return OffloadingScheduler(cache, parts, timing, shares_tier, settings.recompute_if_sooner)
         if isinstance(cache, TieredCache):
             return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
         return VllmScheduler(cache, parts)

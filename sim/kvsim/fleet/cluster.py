@@ -45,8 +45,10 @@ class Cluster:
         self._requests = requests
         self._next_turns = next_turns
         self._next_arrival_ns = self._next_sample_ns = 0
-        # Copies and closed loops let one replica's step cause events, so nothing is known to be quiet.
-        self._foreseeable = not next_turns and all(replica.scheduler.outbox is None for replica in replicas)
+        # Copies, shared tiers and closed loops let one replica's step cause events, so nothing is known to be quiet.
+        self._foreseeable = not next_turns and all(
+            replica.scheduler.outbox is None and replica.scheduler.is_independent for replica in replicas
+        )
         log.reports_ends = bool(next_turns)
 
     def run(self, progress: Callable[[int], None]) -> None:

@@ -23,7 +23,7 @@ class Replica:
 
     def __init__(self, scheduler: Scheduler, clock: Clock, jumps: bool) -> None:
         self.scheduler = scheduler
-        self.wake_ns = NEVER  # when it next has a step to complete; NEVER between steps
+        self.wake_ns = NEVER  # when it next has a step to complete, or stops being idle; NEVER between steps
         self.steps = 0  # those so far that took time
         self.peak_blocks = 0
         self.peak_running = 0
@@ -39,6 +39,8 @@ class Replica:
     def submit(self, request: Request, now_ns: int) -> None:
         if self.scheduler.newcomer_may_run():
             self.interrupt(now_ns)
+        if not self._in_flight:
+            self.wake_ns = NEVER
         self._clock.now_ns = now_ns
         self.scheduler.submit(request)
 
@@ -50,6 +52,7 @@ class Replica:
             while len(in_flight) < scheduler.depth and scheduler.has_work():
                 self._launch(scheduler.schedule(), now_ns)
             if not in_flight:
+                self.wake_ns = scheduler.idle_until_ns()
                 return
             if in_flight[0].end_ns > now_ns:
                 break
@@ -62,7 +65,8 @@ class Replica:
         """At `wake_ns`: carries out what is left of the jump, and completes the oldest step."""
         self._carry_out(self._jump_steps)
         self._clock.now_ns, self.wake_ns = self.wake_ns, NEVER
-        self.scheduler.complete(self._in_flight.pop(0))
+        if self._in_flight:
+            self.scheduler.complete(self._in_flight.pop(0))
 
     def run_alone(self, until_ns: int) -> None:
         """Works through the steps that end before a time up to which nothing outside can matter."""

@@ -3,6 +3,7 @@
 from mypy_extensions import i64
 
 from kvsim.cache.interface import PrefixCache
+from kvsim.cache.records import NEVER
 from kvsim.cache.tiers.copies import Copy
 from kvsim.costs.step import Batch
 from kvsim.scheduling.job import Job
@@ -20,6 +21,7 @@ class Scheduler:
         self.running: list[Job] = []
         self.log = log
         self.outbox: list[Copy] | None = None  # where it makes copies: those that have yet to be carried
+        self.is_independent = True  # it shares no cache with other replicas, so it may run ahead of them
 
     def submit(self, request: Request) -> None:
         """A request arrives."""
@@ -31,6 +33,10 @@ class Scheduler:
     def has_work(self) -> bool:
         """Whether to plan a step. If not, the replica sleeps until a request arrives or a copy lands."""
         raise NotImplementedError
+
+    def idle_until_ns(self) -> int:
+        """When it will have work again even if nothing arrives, or NEVER."""
+        return NEVER
 
     def schedule(self) -> Step:
         """Plans a step. One without tokens takes no time, unless it says so."""

@@ -197,10 +197,12 @@ class VllmScheduler(Scheduler):
     def _admit_waiting(self, step: Step) -> bool:
         """Returns whether more steps of decoding would admit nobody else."""
         self.waiting.reorder()
-        waiting, is_over = self.waiting.jobs, True
         pads_drafts = self.decoding.draft_tokens > 0 and not step.chunks
         self._padding_from_tokens = (0 if step.batch.tokens else 1) if pads_drafts else -1
-        place = 0
+        return self._admit_queued(step)
+
+    def _admit_queued(self, step: Step) -> bool:
+        waiting, place, is_over = self.waiting.jobs, 0, True
         while place < len(waiting) and len(self.running) < self.limits.sequences:
             if step.batch.tokens == self.limits.batched_tokens:
                 return False
@@ -215,7 +217,9 @@ class VllmScheduler(Scheduler):
         return is_over
 
     def _try_to_admit(self, job: Job, step: Step) -> Admission:
-        hit_tokens = self.cache.look_up(job)
+        return self._admit_if_room(job, self.cache.look_up(job), step)
+
+    def _admit_if_room(self, job: Job, hit_tokens: i64, step: Step) -> Admission:
         tokens = self._first_grant(job, hit_tokens, step)
         if tokens == 0:
             return Admission.NOT_NOW
@@ -236,11 +240,17 @@ class VllmScheduler(Scheduler):
         needed = self.cache.blocks_to_admit(job, chunk_end_token + self.decoding.lookahead_tokens)
         if self.limits.reserves_prompt:
             needed = max(needed, self.cache.blocks_to_admit(job, job.tokens))
-        return needed + (self.limits.watermark_blocks if self.running else 0) <= self.pool.free_blocks
+        return self._can_spare(needed)
+
+    def _can_spare(self, blocks: i64) -> bool:
+        return blocks + (self.limits.watermark_blocks if self.running else 0) <= self.pool.free_blocks
 
     def _admit(self, job: Job, hit_tokens: i64) -> None:
         self.cache.admit(job)
         self.log.admit(job, hit_tokens, self.pool.clock.now_ns)
+        self._start_running(job, hit_tokens)
+
+    def _start_running(self, job: Job, hit_tokens: i64) -> None:
         job.computed_tokens = job.settled_tokens = job.cacheable_tokens = hit_tokens
         job.is_running = True
         self.running.append(job)

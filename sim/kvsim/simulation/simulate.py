@@ -15,7 +15,6 @@ from kvsim.fleet.replica import Replica
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.garbage import collect_newest, gc_paused
 from kvsim_policies.contract import OfflinePolicy
-from kvsim_policies.support.future import Uses
 from kvsim_traces.blocks import Request
 from kvsim_traces.trace import Column
 
@@ -91,7 +90,7 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     settings, assembly = scenario.settings, Assembly(replay, scenario)
     log, clock = assembly.log, assembly.clock
     if replay.next_turns and any(isinstance(plugin.prototype, OfflinePolicy) for plugin in settings.plugins()):
-        assembly.uses = _rehearsed(replay, scenario)
+        assembly.expected_order = _rehearsed(replay, scenario)
     schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.replicas)]
     replicas = [Replica(scheduler, clock, settings.decode_jump) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
@@ -110,11 +109,11 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     return Outcome(requests, totals, dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True)))
 
 
-def _rehearsed(replay: ReplayInput, scenario: Scenario) -> Uses:
+def _rehearsed(replay: ReplayInput, scenario: Scenario) -> list[int]:
     """A closed loop's arrivals depend on the simulation itself. Their order under LRU is the best guess at hand."""
     under_lru = Scenario(scenario.settings.changed(policy="lru", cpu_policy="lru"))
     order = np.argsort(_serving(replay, under_lru, lambda _: None).requests["arrival_ns"], kind="stable")
-    return Uses(replay.blocks, [replay.blocks.requests[index] for index in order])
+    return [int(index) for index in order]
 
 
 def _recorded(assembly: Assembly) -> dict[str, Column]:

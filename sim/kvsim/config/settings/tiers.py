@@ -6,11 +6,12 @@ from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin
 from kvsim.config.settings.cache import load_policy
 from kvsim_base import units
-from kvsim_base.options import choice, number, option, switch
+from kvsim_base.options import choice, integer, number, option, switch
 from kvsim_base.units import Capacity
 from kvsim_policies.contract import Policy
 
 _GROUP = "Lower tiers"
+_VLLMS_TIER = when.PLAIN_CPU_TIER, when.VLLM_TIER_RULES
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,28 @@ class TierSettings:
         "The fleet shares one CPU and one disk tier of these capacities.",
         _GROUP,
         needs=(when.FLEET, when.COPIES),
+    )
+    tier_rules: str = option(
+        "vllm",
+        choice("vllm", "modelled"),
+        "vllm: its CPU tier, rule for rule. modelled: kvsim's own, which disks, swap and write-back always get.",
+        _GROUP,
+        needs=when.PLAIN_CPU_TIER,
+        before="modelled",
+    )
+    cpu_chunk_blocks: int = option(
+        1, integer(1, 1 << 20), "The blocks in a chunk, which the CPU tier stores whole.", _GROUP, needs=_VLLMS_TIER
+    )
+    cpu_store_threshold: int = option(
+        0, integer(0), "Store a chunk once this many requests have offered it; 0 is off.", _GROUP, needs=_VLLMS_TIER
+    )
+    cpu_prompts_only: bool = option(True, switch, "The CPU tier stores no answers.", _GROUP, needs=_VLLMS_TIER)
+    transfer_steps: int | None = option(
+        None,
+        integer(0, 10_000),
+        "A copy takes this many steps, and not the profile's time.",
+        _GROUP,
+        needs=(*_VLLMS_TIER, when.FIXED_STEP),
     )
     disk_capacity: Capacity | None = option(None, units.capacity, "A disk tier below host memory.", _GROUP, basic=None)
     disk_gb_per_s: float = option(
