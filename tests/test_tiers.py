@@ -17,7 +17,7 @@ def paper(tmp_path_factory):
         fit |= {"fixed_s": 0.001, "page_s": 0, "byte_s": 0.002 / BLOCK_BYTES}
     path = tmp_path_factory.mktemp("gpu") / "paper.json"
     path.write_text(json.dumps(profile))
-    return {"gpu": str(path), "step_ms": 10}
+    return {"gpu": str(path), "step_ms": 10, "tier_rules": "modelled", "async_scheduling": False}
 
 
 A, B, FLUSH = [1, 2, 3, 4], [5, 6, 7], range(20, 30)
