@@ -182,6 +182,6 @@ def test_a_policy_that_fails_is_an_error(kvsim_cli, project, more):
     ],
 )
 def test_editors_and_help_see_every_option(typed, declared, function):
-    assert typed.__optional_keys__ == set(declared)
+    assert typed.__optional_keys__ == {name for one in declared.values() for name in (one.name, *one.aliases)}
     assert typed.__name__ in str(function.__annotations__)
     assert all(f"{name}=" in function.__doc__ for name in declared)

@@ -36,6 +36,7 @@ class Option:
     basic: Any = UNDECLARED
     harmless: bool = False
     before: Any = UNDECLARED
+    aliases: tuple[str, ...] = ()
 
     def unmet(self, values: object) -> list[Condition[Any]]:
         """Lists the conditions that keep this option from acting among these values."""
@@ -43,7 +44,11 @@ class Option:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return self.flags[0]
+
+    @property
+    def flags(self) -> list[str]:
+        return ["--" + name.replace("_", "-") for name in (self.name, *self.aliases)]
 
     def read(self, value: object) -> Any:
         if value is None and self.default is None:
@@ -66,6 +71,7 @@ def option(
     basic: Any = UNDECLARED,
     harmless: bool = False,
     before: Any = UNDECLARED,
+    aliases: tuple[str, ...] = (),
 ) -> Any:
     """Declares a field of an options dataclass. The keywords are for the settings of a simulation.
 
@@ -74,14 +80,29 @@ def option(
     `harmless` says that the one-pass shortcut is right at any value. Otherwise the shortcut is taken only where the
     setting cannot act or has its basic value.
     `before` is the value that reproduces kvsim as it was without the setting. Baselines from that time get it.
+    `aliases` are other names that it takes, as a flag, a TOML key and a Python argument alike.
     """
     declared = {"parse": parse, "help": help, "group": group, "basic": basic, "harmless": harmless, "before": before}
     conditions = needs if isinstance(needs, tuple) else (needs,)
-    return dataclasses.field(default=default, metadata=declared | {"needs": conditions})
+    return dataclasses.field(default=default, metadata=declared | {"needs": conditions, "aliases": aliases})
 
 
 def options_of(cls: Any) -> dict[str, Option]:
     return {field.name: Option(field.name, field.default, **field.metadata) for field in dataclasses.fields(cls)}
+
+
+def own_name(name: str, options: Mapping[str, Option]) -> str:
+    """Turns an alias into the name of its option. Any other name stays as it is."""
+    return next((option.name for option in options.values() if name in option.aliases), name)
+
+
+def under_own_names(values: Mapping[str, T], options: Mapping[str, Option]) -> dict[str, T]:
+    """Renames the values that were given under an alias, and leaves out those that are None."""
+    renamed: dict[str, T] = {}
+    for given, value in values.items():
+        if value is not None and renamed.setdefault(name := own_name(given, options), value) is not value:
+            raise InputError(f"{' and '.join([name, *options[name].aliases])} are one setting; keep one")
+    return renamed
 
 
 def build(cls: type[T], values: Mapping[str, object]) -> T:

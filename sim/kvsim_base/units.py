@@ -49,6 +49,14 @@ def capacity(value: object) -> Capacity:
     raise ValueError(f"expected an amount with a unit, such as 40GiB or 10000blocks, or `unlimited`. Units: {units}")
 
 
+def abbreviated_count(value: object) -> object:
+    """Reads a number as vLLM and SGLang do, where 8k is 8,000 and 8K is 8,192. Any other value stays as it is."""
+    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kmgt])", str(value).strip(), re.IGNORECASE)):
+        return value
+    base = 1024 if match[2].isupper() else 1000
+    return int(Decimal(match[1]) * base ** ("kmgt".index(match[2].lower()) + 1))
+
+
 def format_bytes(count: float) -> str:
     power = min(max(int(count).bit_length() - 1, 0) // 10, 6)
     return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB')[power]}"

@@ -12,6 +12,7 @@ from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.errors import InputError
+from kvsim_base.options import under_own_names
 from kvsim_traces.reading.options import READING
 
 COMPARE_OPTIONS = SETTINGS | {name: one for name, one in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
@@ -62,14 +63,16 @@ def break_even(**settings: Unpack[SettingKeywords]) -> dict[str, Any]:
 
     The settings are those of `compare`, one value each. The result is what `kvsim break-even --format json` prints.
     """
-    points = expand({"policy": "lru", "capacity": "unlimited", "disk_capacity": "unlimited", **settings})
+    points = expand(
+        {"policy": "lru", "capacity": "unlimited", "disk_capacity": "unlimited", **under_own_names(settings, SETTINGS)}
+    )
     if len(points) > 1:
         raise InputError("the break-even is for one setup; give each setting one value")
     return break_even_document(Scenario(points[0]))
 
 
 def _with_axes(settings: Mapping[str, object], policies: object, capacities: object) -> dict[str, object]:
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = under_own_names(settings, SETTINGS)
     for name, value in (("policy", policies), ("capacity", capacities)):
         if value is not None and given.setdefault(name, value) is not value:
             raise InputError(f"the {name} is given twice; keep one")

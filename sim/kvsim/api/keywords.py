@@ -47,7 +47,11 @@ class SettingKeywords(TypedDict, total=False):
     model: Many[os.PathLike[str]]
     gpu: Many[os.PathLike[str]]
     tp: Many[int]
+    tensor_parallel_size: Many[int]
     kv_dtype: Many[str]
+    kv_cache_dtype: Many[str]
+    gpu_memory_utilization: Many[float]
+    max_model_len: Many[int]
     step_ms: Many[float]
     slot_mapping: Many[str]
     sampling_mask: Many[bool]
@@ -108,6 +112,7 @@ def lists_keywords(options: Mapping[str, Option]) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         lines = [f"        {one.name}={one.default!r}: {one.help}" for one in options.values()]
+        lines += [f"        {alias}=...: The same as {one.name}." for one in options.values() for alias in one.aliases]
         function.__doc__ = "\n".join([function.__doc__ or "", "    Keywords, with their defaults:", *lines])
         return function
 

@@ -8,7 +8,7 @@ from typing import Any
 from kvsim.config.paths import folder_of, found_from
 from kvsim.config.settings import SETTINGS, values_of
 from kvsim_base.errors import InputError, unknown
-from kvsim_base.options import Option, switch
+from kvsim_base.options import Option, own_name, switch
 from kvsim_base.sources import open_source
 
 
@@ -21,7 +21,7 @@ def read_experiment(path: str, options: Mapping[str, Option]) -> dict[str, Any]:
         raise source.error(f"is not valid TOML ({error}); put text in quotes, and lists in brackets") from None
     experiment: dict[str, Any] = {}
     for key, value in table.items():
-        name = key.lower().replace("-", "_")
+        name = own_name(key.lower().replace("-", "_"), options)
         if name.startswith("no_") and isinstance(value, bool) and getattr(options.get(name[3:]), "parse", 0) is switch:
             name, value = name[3:], not value
         try:

@@ -30,7 +30,7 @@ class Command:
         options = {option.name: option for option in self.own} | dict(self.passed)
         parsed, rest = self._parser(name, options).parse_known_intermixed_args(words)
         if rest and rest[0].startswith("-"):
-            flag, known = rest[0].partition("=")[0], [option.flag for option in options.values()]
+            flag, known = rest[0].partition("=")[0], [flag for option in options.values() for flag in option.flags]
             raise InputError(str(unknown("flag", flag, known)).partition(" Choose")[0] + f" See `kvsim {name} --help`.")
         if rest:
             raise InputError(f"{rest[0]!r} is one argument too many; see `kvsim {name} --help`")
@@ -59,7 +59,7 @@ class Command:
                 how = {"action": "store_true" if option.default is False else argparse.BooleanOptionalAction}
             help = (f"{option.help} Default: {option.default}." if stated else option.help).replace("%", "%%")
             short = ["-o"] if option.name == "out" else []
-            groups[option.group].add_argument(option.flag, *short, default=argparse.SUPPRESS, help=help, **how)
+            groups[option.group].add_argument(*option.flags, *short, default=argparse.SUPPRESS, help=help, **how)
         return parser
 
 

@@ -45,6 +45,7 @@ VLLM_TIER_RULES = Condition[Any]("--tier-rules vllm", lambda settings: settings.
 FIXED_STEP = Condition[Any]("a fixed --step-ms", lambda settings: settings.step_ms is not None)
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
 GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
+DEFAULT_CAPACITY = Condition[Any]("the default capacity (no --capacity)", lambda settings: settings.capacity is None)
 GPU_IN_USE = Condition[Any]("--mode serving, or the GPU's memory (no --capacity)", _uses_the_gpu)
 ASYNC = Condition[Any]("--async-scheduling", lambda settings: settings.async_scheduling)
 WINDOW = Condition[Any]("--cache-aware-admission-window", lambda settings: settings.cache_aware_admission_window)

@@ -6,11 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kvsim.costs.hub_ids import preset_of
 from kvsim.costs.model import Attention, Mamba, Model
 from kvsim_base.errors import InputError, brief, unknown
 from kvsim_base.json_files import read_object
 from kvsim_base.keys import squash
-from kvsim_base.options import integer
+from kvsim_base.options import integer, number
 from kvsim_base.sources import open_source
 
 # What these families leave out of their files when it has its default value.
@@ -25,6 +26,9 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "bloom": {"tie_word_embeddings": True},
     "jamba": {"attn_layer_period": 8, "attn_layer_offset": 4, "expert_layer_period": 2, "expert_layer_offset": 1},
 }
+_FAMILY_LENGTHS = {"gemma2": 8192, "gemma3": 131_072}
+_LENGTH_KEYS = "max_position_embeddings", "n_positions", "seq_length", "max_seq_len", "max_sequence_length"
+_ROPES_ALREADY_SCALED = "yarn", "deepseek_yarn", "deepseek_llama_scaling", "llama3", "longrope", "su"
 _UNGATED = {"opt", "nemotron_h", "nemotron", "gpt2", "gpt_neox", "gptj", "gpt_bigcode", "starcoder2", "falcon", "phi"}
 _UNGATED |= {"bloom", "mpt"}
 _LAYER_KINDS = {
@@ -42,7 +46,7 @@ def presets() -> dict[str, dict[str, Any]]:
 
 
 def load_model(wanted: object) -> Model:
-    """A preset by name, a `config.json`, or the folder that holds one."""
+    """Loads a preset by its name or its Hugging Face id, a `config.json`, or the folder that holds one."""
     if isinstance(wanted, Model):
         return wanted
     name = str(wanted).strip()
@@ -50,6 +54,10 @@ def load_model(wanted: object) -> Model:
     if name.lower() in known:
         return model_from_fields(name.lower(), known[name.lower()])
     if not os.path.exists(os.path.expanduser(name)) and not name.endswith(".json"):
+        if preset := preset_of(name):
+            return load_model(preset)
+        if "/" in name:
+            raise InputError(f"the model {brief(name, 120)} is no preset and no path here; pass --model config.json")
         raise unknown("model", name, known, "the path of a config.json")
     path = Path(name, "config.json") if Path(name).expanduser().is_dir() else Path(name)
     return model_from_fields(name, read_object(open_source(path)))
@@ -125,7 +133,24 @@ def model_from_fields(name: str, fields: dict[str, Any]) -> Model:
         active_experts=config.count("num_experts_per_tok", "experts_per_token", most=experts) if expert_weights else 0,
         bytes_per_weight=bytes_per_weight,
         bytes_per_expert_weight=bytes_per_expert_weight,
+        max_model_len=_max_model_len(config),
     )
+
+
+def _max_model_len(config: _Config) -> int | None:
+    """Derives the longest sequence as vLLM does."""
+    stated = [length for key in _LENGTH_KEYS if (length := config.count(key, default=0, most=10**12))]
+    length = config.count("model_max_length", default=0, most=10**40) or min(stated, default=0)
+    rope = config.get("rope_scaling", "rope_parameters")
+    if not length or config.family == "gemma3" or not isinstance(rope, dict):
+        return length or _FAMILY_LENGTHS.get(config.family)
+    kind = rope.get("rope_type", rope.get("type"))
+    if kind in ("longrope", "su"):
+        return config.count("original_max_position_embeddings", default=0) or length
+    try:
+        return length if kind in _ROPES_ALREADY_SCALED else int(length * number(0)(rope.get("factor") or 1))
+    except ValueError as error:
+        raise config.error(f"the RoPE factor is {brief(rope['factor'])}: {error}") from None
 
 
 def _layer_kinds(config: _Config, window: int) -> list[str]:

@@ -1,6 +1,6 @@
 """A model's geometry, and the KV bytes and prefill FLOPs that follow from it. A multiply-add is 2 FLOPs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class Model:
     active_experts: int
     bytes_per_weight: float
     bytes_per_expert_weight: float
+    max_model_len: int | None = field(default=None, compare=False)
+    """The most tokens in a sequence, if that is known. Models that differ in this alone have the same shape."""
 
     def __str__(self) -> str:
         return self.name

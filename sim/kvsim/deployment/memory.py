@@ -5,8 +5,6 @@ from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 from kvsim_base.units import Capacity, format_bytes
 
-_USABLE_SHARE = 0.9  # of a GPU's memory: vLLM's gpu_memory_utilization
-
 
 class MemoryPlan:
     """The size of a block and of the pool, on all GPUs of a replica together. Making one checks that they can be."""
@@ -61,4 +59,5 @@ class MemoryPlan:
         return blocks
 
     def _spare_bytes(self, tp: int) -> int:
-        return int(self.settings.gpu.memory_bytes * _USABLE_SHARE) * tp - self.settings.model.weight_bytes
+        settings = self.settings
+        return int(settings.gpu.memory_bytes * settings.gpu_memory_utilization) * tp - settings.model.weight_bytes

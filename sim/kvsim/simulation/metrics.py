@@ -39,6 +39,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         flops_total=settings.model.total_flops(prompts),
     )
     notes = trace_notes(replay, scenario) + ([_UNSERVABLE] if hits.unservable else [])
+    notes += _too_long(prompts, settings.max_model_len or settings.model.max_model_len)
     tiers, serving = _tiers(requests), None
     if settings.mode == "serving":
         advice = _overload(outcome.requests, settings.speedup)
@@ -56,6 +57,17 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         serving=serving,
     )
     return Result(scenario, metrics, outcome, notes)
+
+
+def _too_long(prompts: Column, max_model_len: int | None) -> list[Note]:
+    if max_model_len is None or not (count := int((prompts > max_model_len).sum())):
+        return []
+    return [
+        warning(
+            f"prompts longer than the model's {max_model_len:,} tokens (--max-model-len): {count:,} of "
+            f"{len(prompts):,}. A server would refuse them; here they are simulated."
+        )
+    ]
 
 
 def _tiers(requests: dict[str, Column]) -> list[TierHits]:

@@ -8,13 +8,26 @@ from kvsim.costs.hf_config import load_model
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
 from kvsim_base.options import choice, integer, number, option, switch
+from kvsim_base.units import abbreviated_count
 
 _GROUP = "Model and GPU"
+_VLLM_KV_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "fp8_inc": "fp8"}
+
+
+def _kv_dtype(wanted: object) -> str:
+    name = choice(*KV_ELEMENT_BYTES, *_VLLM_KV_DTYPES)(wanted)
+    return str(_VLLM_KV_DTYPES.get(name, name))
+
+
+def _max_model_len(wanted: object) -> int | None:
+    return None if str(wanted).lower() in ("auto", "-1") else int(integer(1)(abbreviated_count(wanted)))
 
 
 @dataclass(frozen=True)
 class HardwareSettings:
-    model: Model = option("llama-3.1-8b", load_model, "A preset, or a Hugging Face config.json.", _GROUP, harmless=True)
+    model: Model = option(
+        "llama-3.1-8b", load_model, "A preset or its Hugging Face id, or a config.json.", _GROUP, harmless=True
+    )
     gpu: Gpu = option(
         "h100",
         load_gpu,
@@ -23,9 +36,28 @@ class HardwareSettings:
         needs=when.GPU_IN_USE,
         harmless=True,
     )
-    tp: int = option(1, integer(1, 1024), "GPUs that share one replica by tensor parallelism.", _GROUP, harmless=True)
+    tp: int = option(
+        1,
+        integer(1, 1024),
+        "GPUs that share one replica by tensor parallelism.",
+        _GROUP,
+        harmless=True,
+        aliases=("tensor_parallel_size",),
+    )
     kv_dtype: str = option(
-        "auto", choice(*KV_ELEMENT_BYTES), "auto (16 bits), fp8 or fp8_ds_mla.", _GROUP, harmless=True
+        "auto", _kv_dtype, "auto (16 bits), fp8 or fp8_ds_mla.", _GROUP, harmless=True, aliases=("kv_cache_dtype",)
+    )
+    gpu_memory_utilization: float = option(
+        0.9,
+        number(0.001, 1),
+        "The share of a GPU's memory for weights and KV.",
+        _GROUP,
+        needs=when.DEFAULT_CAPACITY,
+        harmless=True,
+        before=0.9,
+    )
+    max_model_len: int | None = option(
+        None, _max_model_len, "Warn of prompts with more tokens than this. Default: the model's.", _GROUP, harmless=True
     )
     step_ms: float | None = option(
         None, number(1e-6, 1e6), "A fixed step time in place of the GPU's.", _GROUP, needs=when.SERVING
