@@ -24,7 +24,7 @@ LAYERS = [
     "kvsim.config",
     "kvsim.deployment kvsim.kernels",
     "kvsim.engines",
-    "kvsim.simulation",
+    "kvsim.simulation kvsim.server_lines",
     "kvsim.results",  # before the sweep, so that rendering cannot run simulations
     "kvsim.sweep",
     "kvsim.analysis",

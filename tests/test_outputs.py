@@ -11,8 +11,7 @@ import pytest
 import kvsim
 from helpers import ROOT, SAMPLES, row, write_rows
 from kvsim.api import keywords
-from kvsim.api.comparing import COMPARE_OPTIONS
-from kvsim.config.settings import SETTINGS
+from kvsim.api.comparing import COMPARE_OPTIONS, SETUP_OPTIONS
 from kvsim.costs.hf_config import presets
 from kvsim.sweep import SWEEP_OPTIONS, Sweep
 
@@ -177,7 +176,7 @@ def test_a_policy_that_fails_is_an_error(kvsim_cli, project, more):
     [
         (keywords.CompareKeywords, COMPARE_OPTIONS, kvsim.compare),
         (keywords.CompareKeywords, COMPARE_OPTIONS, kvsim.curve),
-        (keywords.SettingKeywords, SETTINGS, kvsim.break_even),
+        (keywords.SettingKeywords, SETUP_OPTIONS, kvsim.break_even),
         (keywords.RunningKeywords, SWEEP_OPTIONS, kvsim.check),
     ],
 )

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from kvsim.api.comparison import Comparison
 from kvsim.api.keywords import CompareKeywords, SettingKeywords, lists_keywords
-from kvsim.api.plan import POINTS, CurvePlan, Plan
+from kvsim.api.plan import POINTS, SERVER, CurvePlan, Plan, with_server
 from kvsim.config.settings import SETTINGS
 from kvsim.results.break_even import break_even_document
 from kvsim.simulation.grid import expand
@@ -15,7 +15,20 @@ from kvsim_base.errors import InputError
 from kvsim_base.options import under_own_names
 from kvsim_traces.reading.options import READING
 
-COMPARE_OPTIONS = SETTINGS | {name: one for name, one in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
+SETUP_OPTIONS = {SERVER.name: SERVER} | SETTINGS
+BREAK_EVEN_SETTINGS = (
+    "model",
+    "gpu",
+    "tp",
+    "kv_dtype",
+    "swap_kernel",
+    "kv_layout",
+    "block_size",
+    "disk_gb_per_s",
+    "disk_latency_ms",
+    "max_num_batched_tokens",
+)
+COMPARE_OPTIONS = SETUP_OPTIONS | {name: one for name, one in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
 
 
 @lists_keywords(COMPARE_OPTIONS)
@@ -57,18 +70,19 @@ def curve(
     return CurvePlan(trace, options, executor).run()
 
 
-@lists_keywords(SETTINGS)
+@lists_keywords(SETUP_OPTIONS)
 def break_even(**settings: Unpack[SettingKeywords]) -> dict[str, Any]:
     """Finds the time to load prefixes of several lengths, and to compute them again, for one model and GPU.
 
     The settings are those of `compare`, one value each. The result is what `kvsim break-even --format json` prints.
     """
-    points = expand(
-        {"policy": "lru", "capacity": "unlimited", "disk_capacity": "unlimited", **under_own_names(settings, SETTINGS)}
-    )
+    given, launch = with_server(under_own_names(settings, SETTINGS))
+    served = {name: value for name, value in launch.settings.items() if name in BREAK_EVEN_SETTINGS}
+    points = expand({"policy": "lru", "capacity": "unlimited", "disk_capacity": "unlimited", **served, **given})
     if len(points) > 1:
         raise InputError("the break-even is for one setup; give each setting one value")
-    return break_even_document(Scenario(points[0]))
+    document = break_even_document(Scenario(points[0]))
+    return document | {"notes": list(map(str, launch.notes))} if launch.notes else document
 
 
 def _with_axes(settings: Mapping[str, object], policies: object, capacities: object) -> dict[str, object]:

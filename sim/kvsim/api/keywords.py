@@ -21,6 +21,7 @@ Many: TypeAlias = T | str | Iterable[T | str | None] | None
 
 
 class SettingKeywords(TypedDict, total=False):
+    server: One[os.PathLike[str]]
     policy: Many[Policy | type[Policy]]
     capacity: Many[str]
     block_size: Many[int]

@@ -1,5 +1,6 @@
 """A comparison between the checking of its options and its run."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,14 @@ from kvsim.api.comparison import Comparison
 from kvsim.config.idle import idle_warnings
 from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
+from kvsim.server_lines import read_server
+from kvsim.server_lines.launch import Launch
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
 from kvsim_base.errors import InputError
 from kvsim_base.notes import warning
-from kvsim_base.options import Option, build, integer, number
+from kvsim_base.options import Option, build, integer, number, text
 from kvsim_traces.load import load_trace
 from kvsim_traces.reading.options import READING
 from kvsim_traces.trace import Trace
@@ -22,19 +25,28 @@ from kvsim_traces.workloads import generate
 
 TARGET = Option("target", None, number(1e-6, 1), "Size each policy's cache for this share of the ceiling.", "Curve")
 POINTS = Option("points", 12, integer(2, 1000), "How many capacities, unless --capacity lists them.", "Curve")
+SERVER = Option("server", None, text, "A vLLM or SGLang launch line, or a script with one. Other flags win.", "Server")
+
+
+def with_server(options: Mapping[str, object]) -> tuple[dict[str, object], Launch]:
+    """Takes `server` out of these options. Returns the rest, and what the launch line adds to them."""
+    given = dict(options)
+    server = given.pop(SERVER.name, None)
+    return given, Launch(given) if server is None else read_server(server, given)
 
 
 class Plan:
     """Making one checks the options and finds the input files. Reading the trace, which may take long, waits."""
 
     def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None) -> None:
+        options, launch = with_server(options)
         running = {name: value for name, value in options.items() if name in SWEEP_OPTIONS}
         self._reading = {name: value for name, value in options.items() if name in READING and name not in SETTINGS}
         given = {name: value for name, value in options.items() if name not in running | self._reading}
-        self._grid = expand(given)
+        self._grid = expand(launch.settings | given)
         self._points = resolve_all(self._grid)
         self._running = build(SweepOptions, running)
-        self._notes = idle_warnings(given, self._grid)
+        self._notes = launch.notes + idle_warnings(given, self._grid)
         self._source = trace
         self._executor = executor
         if self._reading and isinstance(trace, Trace | None):
@@ -44,6 +56,7 @@ class Plan:
             self.inputs = input_files(trace.origin.paths, trace.origin.options, self._grid)
         else:
             self.inputs = input_files(trace if isinstance(trace, list | tuple) else [trace], self._reading, self._grid)
+        self.inputs += [os.path.abspath(os.path.expanduser(file)) for file in launch.files]
 
     def run(self) -> Comparison:
         sweep = self._sweep()

@@ -30,6 +30,8 @@ def read_experiment(path: str, options: Mapping[str, Option]) -> dict[str, Any]:
             experiment |= found_from(folder_of(path), {name: value})
             if name in SETTINGS:
                 values_of(SETTINGS[name], experiment[name])
+            elif name == "server" and not isinstance(value, str):  # its value may hold secrets, so it is not quoted
+                raise InputError("server takes one launch line or the path of a script, in quotes")
             elif name in options:
                 options[name].read(experiment[name])
             elif name != "trace":

@@ -44,7 +44,9 @@ def _moved(options: Mapping[str, Any], folder: Path, move: Callable[[str], str])
             parts = [value] if (folder / value).exists() else [part.strip() for part in value.split(",")]
             named = [part.lower() in (*presets(), *GPUS) or not (folder / part).exists() for part in parts]
             return ",".join(part if is_name else move(part) for part, is_name in zip(parts, named, strict=True))
-        is_path = (name in _FILES and value != "-") or (name == "tokenizer" and (folder / value).exists())
+        is_path = (name in _FILES and value != "-") or (
+            name in ("tokenizer", "server") and os.path.exists(folder / value)
+        )
         return move(value) if is_path else value
 
     return {name: moved(name, value) for name, value in options.items()}

@@ -1,0 +1,40 @@
+"""The rules for flags that mean the same to every engine."""
+
+from kvsim.config.settings import SETTINGS
+from kvsim.server_lines.launch import Flag, Launch, Rule, unmodelled
+from kvsim_base.notes import Note
+from kvsim_base.options import integer, text
+
+AS_REPLICAS = "independent replicas behind --router, not behind the engine's own balancer"
+
+
+def _model(launch: Launch, flag: Flag) -> None:
+    launch.set("model", flag, launch.path(flag.read(text)))
+
+
+def _kv_dtype(launch: Launch, flag: Flag) -> None:
+    name = flag.read(text)
+    try:
+        launch.settings["kv_dtype"] = SETTINGS["kv_dtype"].parse(name)
+    except ValueError:
+        launch.warn(flag, "KV of this type, and counts 16 bits (see --kv-dtype)")
+
+
+def _data_parallel(launch: Launch, flag: Flag) -> None:
+    launch.set("replicas", flag)
+    if (ranks := flag.read(integer(1))) > 1:
+        launch.notes.append(Note(f"The server's {flag.name} is simulated as {ranks} {AS_REPLICAS}."))
+
+
+MODEL = Rule(_model, "model")
+KV_DTYPE = Rule(_kv_dtype, "kv_dtype")
+DATA_PARALLEL = Rule(_data_parallel, "replicas")
+PIPELINE_PARALLEL = unmodelled("pipeline parallelism", unless="1")
+CONTEXT_PARALLEL = unmodelled("context parallelism", unless="1")
+QUANTIZATION = unmodelled("quantization that the model's config.json does not state", unless="none")
+DTYPE = unmodelled("32-bit weights and KV", unless="auto half float16 bfloat16")
+CONFIG_OVERRIDES = unmodelled("overrides of the model's config; pass the changed config.json as --model", unless="{}")
+WEIGHT_OFFLOAD = unmodelled("weights in host memory", unless="0 0.0")
+EAGER = unmodelled("steps without CUDA graphs", values=0)
+LORA = unmodelled("LoRA adapters, which share no blocks with one another", values=None)
+QUEUE_LIMIT = unmodelled("a queue that turns requests away")
