@@ -28,7 +28,7 @@ def assert_same(server, settings):
     "line",
     [
         f"{QWEN} --tensor-parallel-size 2",
-        "vllm serve -tp 2 Qwen/Qwen3-8B",
+        "vllm serve -tp 2 --trust-remote-code Qwen/Qwen3-8B",
         "A=1 B='x y' nohup /opt/bin/vllm serve 'Qwen/Qwen3-8B' --tensor_parallel_size=2 >log 2>&1 &",
         f"\ufeff#!/bin/bash\r\n# it's not: vllm serve x\r\necho vllm serve x\r\n{QWEN} \\\r\n -tp 2 | tee -a log\r\n",
         f"{QWEN} \\ # the model\n  # -tp 8 \\\n  --tensor-parallel 2 --port $(cat port) \\",

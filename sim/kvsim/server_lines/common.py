@@ -29,6 +29,7 @@ def _data_parallel(launch: Launch, flag: Flag) -> None:
 MODEL = Rule(_model, "model")
 KV_DTYPE = Rule(_kv_dtype, "kv_dtype")
 DATA_PARALLEL = Rule(_data_parallel, "replicas")
+IDLE_SWITCH = Rule(lambda launch, flag: launch.ignored.append(flag.name), values=0)  # so a model may follow it
 PIPELINE_PARALLEL = unmodelled("pipeline parallelism", unless="1")
 CONTEXT_PARALLEL = unmodelled("context parallelism", unless="1")
 QUANTIZATION = unmodelled("quantization that the model's config.json does not state", unless="none")

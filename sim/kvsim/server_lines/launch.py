@@ -52,7 +52,9 @@ class Flag:
 
     def _refuse_variables(self, value: object) -> None:
         if variable := VARIABLE.search(str(value)):
-            raise self.error(f"holds {variable[0]}, which kvsim does not expand; write the value in its place")
+            raise self.error(
+                f"holds {variable[0]}, which kvsim does not expand; write its value, or give kvsim's own flag"
+            )
 
 
 @dataclass

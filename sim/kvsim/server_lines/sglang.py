@@ -66,6 +66,7 @@ _RULES = {
     "--attn-dp-size --attention-data-parallel-size": unmodelled("data-parallel attention", unless="1"),
     "--ep-size --expert-parallel-size --ep": unmodelled("expert parallelism", unless="1"),
     "--quantization": common.QUANTIZATION,
+    "--trust-remote-code": common.IDLE_SWITCH,
     "--dtype": common.DTYPE,
     "--json-model-override-args": common.CONFIG_OVERRIDES,
     "--cpu-offload-gb": common.WEIGHT_OFFLOAD,

@@ -126,6 +126,7 @@ _RULES = {
     "--prefill-context-parallel-size -pcp": common.CONTEXT_PARALLEL,
     "--enable-expert-parallel -ep": unmodelled("expert parallelism", values=0),
     "--quantization -q": common.QUANTIZATION,
+    "--trust-remote-code": common.IDLE_SWITCH,
     "--dtype": common.DTYPE,
     "--hf-overrides": common.CONFIG_OVERRIDES,
     "--rope-scaling": common.CONFIG_OVERRIDES,
