@@ -10,11 +10,7 @@ PUBLIC = [*DATA.glob("golden/vllm/*.json"), *(p for f in FEATURES for p in DATA.
 
 
 def each(paths):
-    awaited = pytest.mark.skip(reason="kvsim does not follow vLLM's CPU tier yet")
-    cases = [
-        pytest.param(path, id=path.stem, marks=[awaited] if "offload" in path.stem else []) for path in sorted(paths)
-    ]
-    return pytest.mark.parametrize("path", cases)
+    return pytest.mark.parametrize("path", [pytest.param(path, id=path.stem) for path in sorted(paths)])
 
 
 @each(GOLDEN.glob("vllm*/*.json"))

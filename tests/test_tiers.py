@@ -83,6 +83,7 @@ def test_swap_falls_back_on_recompute(paper):
         trace_of(SQUEEZE), "lru", "4blocks", preemption="recompute,swap", swap_space="1block", **paper
     )
     assert result.summary[["recomputed_tokens", "swap_out_bytes"]].to_numpy().tolist() == [[16, 0], [16, 0]]
+    assert result.summary["swaps"].fillna(0).tolist() == [0, 0]
 
 
 def test_recomputing_where_that_is_sooner():

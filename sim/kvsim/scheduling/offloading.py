@@ -87,7 +87,8 @@ class OffloadingScheduler(VllmScheduler):
     # Loads.
 
     def _admit_queued(self, step: Step) -> bool:
-        parked, place = self._parked, 0
+        parked, place, has_room = self._parked, 0, True
+        self.waiting.sort(parked)
         while place < len(parked):
             if len(self.running) == self.limits.sequences or step.batch.tokens == self.limits.batched_tokens:
                 return False
@@ -96,9 +97,11 @@ class OffloadingScheduler(VllmScheduler):
                 place += 1
             elif self._try_to_resume(job, step):
                 del parked[place]
-            else:
+            elif self.running or self._unreleased:
                 return False
-        return super()._admit_queued(step)
+            else:  # only the parked requests behind it can free blocks, so waiting for room would never end
+                place, has_room = place + 1, False
+        return has_room and super()._admit_queued(step)
 
     def _try_to_admit(self, job: Job, step: Step) -> Admission:
         offload, gpu_tokens = self._tier.offload_of(job), self.cache.look_up(job)
@@ -128,13 +131,14 @@ class OffloadingScheduler(VllmScheduler):
 
     def _has_room_to_load(self, job: Job, hit_tokens: i64) -> bool:
         """A parked request is never preempted, so a load must leave what earlier prefills still need."""
-        needed = self.cache.blocks_to_admit(job, hit_tokens)
-        beyond = self.decoding.draft_tokens + self.decoding.lookahead_tokens
+        needed, drafts = self.cache.blocks_to_admit(job, hit_tokens), self.decoding.draft_tokens
+        beyond = 1 + drafts + self.decoding.lookahead_tokens if drafts else 0
+        needed += self.cache.group.blocks_for(beyond)  # for its own first step with drafts
         for other in self._parked:
             needed += self.cache.blocks_to_grow(other, other.tokens + beyond)
         for other in self.running:
             if other.is_prefilling:
-                needed += self.cache.blocks_to_grow(other, other.tokens)
+                needed += self.cache.blocks_to_grow(other, other.tokens + beyond)
         if self.limits.reserves_prompt:
             needed = max(needed, self.cache.blocks_to_admit(job, job.tokens))
         return self._can_spare(needed)

@@ -59,6 +59,9 @@ class WaitingQueue:
     def reorder(self) -> None:
         """Called before a step's admissions."""
 
+    def sort(self, jobs: list[Job]) -> None:
+        """Gives this queue's order to requests that are listed as they left it."""
+
     def victim(self, running: list[Job]) -> Job:
         """The request to preempt when blocks run out. `running` is in order of latest admission."""
         return running[-1]
@@ -128,6 +131,9 @@ class RankedQueue(WaitingQueue):
     def reorder(self) -> None:
         for job in [self.jobs.popleft() for _ in range(min(self._window, len(self.jobs)))]:
             self.add(job)
+
+    def sort(self, jobs: list[Job]) -> None:
+        jobs.sort(key=_key)
 
     def victim(self, running: list[Job]) -> Job:
         victim = running[0]

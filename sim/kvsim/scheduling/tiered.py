@@ -94,7 +94,7 @@ class TieredScheduler(VllmScheduler):
         if self._swaps and (space := self._tiered.swap_out(victim)) is not None:
             self._swapped[victim] = space
             self._writes_until = 0
-        self._swap_counts[victim.request.index] += 1
+            self._swap_counts[victim.request.index] += 1
         super()._preempt(victim)
 
     def _finish(self, job: Job) -> None:
