@@ -93,7 +93,6 @@ def test_a_tier_smaller_than_a_chunk_is_refused():
 
 def random_tier(rng):
     return {
-        "cpu_chunk_blocks": rng.choice([1, 1, 2, 3]),
         "cpu_store_threshold": rng.choice([0, 0, 2]),
         "cpu_prompts_only": rng.random() < 0.5,
         "async_scheduling": rng.random() < 0.7,
@@ -105,12 +104,12 @@ def random_tier(rng):
 @settings(max_examples=60)
 @given(seed=seeds)
 def test_it_equals_the_oracle(seed):
+    """Its chunks are single blocks. The goldens have larger ones."""
     rng = random.Random(seed)
     rows, blocks, chunks = random_rows(seed), rng.randint(15, 40), rng.choice([3, 12, 40])
     config = random_scheduler(seed) | random_tier(rng) | {"step_ms": 10, "transfer_steps": rng.choice([0, 1, 4])}
     expected = oracle.EngineWithCpuTier(rows, oracle.POOLS["lru"](blocks), 4, 8, config, chunks).run()
-    capacity = f"{chunks * config['cpu_chunk_blocks']}blocks"
-    _, requests = run(trace_of(rows, 8), "lru", blocks, block_size=4, cpu_capacity=capacity, **config)
+    _, requests = run(trace_of(rows, 8), "lru", blocks, block_size=4, cpu_capacity=f"{chunks}blocks", **config)
     assert {key: requests[key] for key in expected} == expected
 
 
@@ -129,6 +128,7 @@ def random_world(seed):
         "speedup": rng.choice([1, 1000]),
         "cpu_capacity": f"{rng.choice([3, 12, 60, 500])}blocks",
         "cpu_policy": rng.choice([*ANY_POLICY, "ttl:seconds=0.05"]),
+        "cpu_chunk_blocks": rng.choice([1, 1, 2, 3]),
         "cpu_shared": rng.random() < 0.5,
         "recompute_if_sooner": rng.random() < 0.2,
         "replicas": rng.choice([1, 1, 3]),
