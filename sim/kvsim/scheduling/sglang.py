@@ -174,7 +174,7 @@ class SglangScheduler(Scheduler):
                 return
 
     def _try_to_admit(self, job: Job, step: Step, budget: PrefillBudget) -> bool:
-        """A request in the middle of its prefill has used up the tokens or the room, so nobody is admitted after it."""
+        """Admits a request if there is room, with as much of its prefill as the step can still take."""
         cache = self._cache
         hit_tokens = cache.lock_hit(job)
         tokens = int(job.tokens) - hit_tokens
