@@ -80,6 +80,22 @@ def test_serving_equals_the_oracle(policy, seed, size):
     assert {key: requests[key] for key in expected} == expected
 
 
+@settings(max_examples=200)
+@given(seed=seeds, size=block_sizes)
+def test_the_cpu_tier_equals_the_oracle(seed, size):
+    rng, rows, blocks = random.Random(-seed), random_rows(seed), capacity(seed, size)
+    chunks = rng.choice([3, blocks, 4 * blocks])
+    config = random_scheduler(seed) | {
+        "step_ms": 10,
+        "transfer_steps": rng.choice([0, 1, 4]),
+        "cpu_store_threshold": rng.choice([0, 0, 2]),
+        "cpu_prompts_only": rng.random() < 0.6,
+    }
+    expected = oracle.EngineWithCpuTier(rows, oracle.POOLS["lru"](blocks), size, 8, config, chunks).run()
+    _, requests = run(trace_of(rows, 8), "lru", blocks, block_size=size, cpu_capacity=f"{chunks}blocks", **config)
+    assert {key: requests[key] for key in expected} == expected
+
+
 @pytest.mark.parametrize("policy", [*ONLINE, "belady"])
 @settings(max_examples=20)
 @given(seed=seeds, size=block_sizes, step_ms=st.sampled_from([10, None]))

@@ -93,6 +93,10 @@ class EngineWithCpuTier(Engine):
         self.waiting.append(request)
         return self.start_running(request, start, tokens)
 
+    def grant(self, request, tokens):
+        super().grant(request, tokens)
+        (self.in_prefill.add if request.computed + tokens < request.length else self.in_prefill.discard)(request)
+
     def note(self, request, position, name):
         number = self.number_of[request] = self.number_of.get(request) or next(self.numbers) + 1
         if position not in self.noted[request] and name in self.chunks:
@@ -142,10 +146,7 @@ class EngineWithCpuTier(Engine):
         ending = [t for t in self.under_way if t.last_batch <= self.batch or (t.blocks and self.is_flushed(t))]
         self.under_way = [transfer for transfer in self.under_way if transfer not in ending]
         self.batch += 1
-        batch = super().launch(grants, any(t in older or t.blocks is None for t in self.under_way))
-        for request, _, samples in batch[1]:
-            (self.in_prefill.discard if samples else self.in_prefill.add)(request)
-        return batch, ending
+        return super().launch(grants, any(t in older or t.blocks is None for t in self.under_way)), ending
 
     def is_flushed(self, store):
         is_overwritten = store.request.finish_ms >= 0 and any(block in self.pool.taken for block in store.blocks)

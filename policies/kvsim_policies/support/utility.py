@@ -6,6 +6,8 @@ A run has one recency, and efficiency rises with depth, so utility rises along a
 from collections.abc import Callable
 from typing import Any
 
+from mypy_extensions import i64
+
 from kvsim_policies.run import Candidates, Run
 
 
@@ -14,7 +16,7 @@ class _Head:
 
     def __init__(self, run: Run, utility: float) -> None:
         self.run = run
-        self.position = run.lo
+        self.position: i64 = run.lo
         self.utility = utility
 
 
@@ -23,7 +25,7 @@ class Utility:
         self._alpha = alpha
         self._efficiency = efficiency
         self._efficiencies: list[float] = []
-        self._oldest = 0
+        self._oldest: i64 = 0
         self._per_step = 0.0
         self._least = 0.0
         self._per_efficiency = 0.0
@@ -32,13 +34,13 @@ class Utility:
     def scale(self, candidates: Any) -> None:
         """Sets the min-max scales. They hold for all victims of one eviction."""
         runs = _listed(candidates)
-        oldest = newest = runs[0].step
-        lo, hi = runs[0].lo, runs[0].hi
+        oldest: i64 = runs[0].step
+        lo: i64 = runs[0].lo
+        newest, hi = oldest, lo
         for run in runs:
-            oldest = min(oldest, run.step)
-            newest = max(newest, run.step)
-            lo = min(lo, run.lo)
-            hi = max(hi, run.hi)
+            step = i64(run.step)
+            oldest, newest = min(oldest, step), max(newest, step)
+            lo, hi = min(lo, i64(run.lo)), max(hi, i64(run.hi))
         while len(self._efficiencies) < hi:
             self._efficiencies.append(self._efficiency(len(self._efficiencies)))
         self._oldest = oldest
@@ -91,8 +93,8 @@ class Utility:
             _sink(heap, 0)
         return victims
 
-    def _of(self, run: Run, position: int) -> float:
-        recency = (run.step - self._oldest) * self._per_step
+    def _of(self, run: Run, position: i64) -> float:
+        recency = float(i64(run.step) - self._oldest) * self._per_step
         return recency + (self._efficiencies[position] - self._least) * self._per_efficiency
 
 
@@ -107,7 +109,7 @@ def _lower(a: _Head, b: _Head) -> bool:
     return a.position < b.position if a.position != b.position else a.run.born < b.run.born
 
 
-def _sink(heap: list[_Head], slot: int) -> None:
+def _sink(heap: list[_Head], slot: i64) -> None:
     head = heap[slot]
     while (child := 2 * slot + 1) < len(heap):
         if child + 1 < len(heap) and _lower(heap[child + 1], heap[child]):
