@@ -146,7 +146,10 @@ class EngineWithCpuTier(Engine):
         ending = [t for t in self.under_way if t.last_batch <= self.batch or (t.blocks and self.is_flushed(t))]
         self.under_way = [transfer for transfer in self.under_way if transfer not in ending]
         self.batch += 1
-        return super().launch(grants, any(t in older or t.blocks is None for t in self.under_way)), ending
+        batch = super().launch(grants, any(t in older or t.blocks is None for t in self.under_way))
+        if grants:
+            self.latest_step = batch
+        return batch, ending
 
     def is_flushed(self, store):
         is_overwritten = store.request.finish_ms >= 0 and any(block in self.pool.taken for block in store.blocks)
@@ -154,10 +157,8 @@ class EngineWithCpuTier(Engine):
 
     def read(self, launched):
         batch, ending = launched
-        for request, tokens, _ in batch[1]:
-            if request in self.releasing and request.flight == tokens:
-                self.releasing.remove(request)
-                super().release(request)
+        while self.releasing and self.releasing[0][0] is batch:
+            super().release(self.releasing.pop(0)[1])
         super().read(batch)
         for transfer in ending:
             self.unread.remove(transfer)
@@ -167,6 +168,6 @@ class EngineWithCpuTier(Engine):
     def release(self, request):
         self.tables[request] = request.table
         if request.flight:
-            self.releasing.append(request)
+            self.releasing.append((self.latest_step, request))
         else:
             super().release(request)

@@ -35,10 +35,12 @@ class OffloadingScheduler(VllmScheduler):
         self._parked: list[Job] = []
         self._offering: dict[Job, Offload] = {}  # the running requests with chunks still to offer, in their order
         self._finished: list[Offload] = []  # since the latest plan
-        self._unreleased: list[Job] = []  # finished, while a step in flight still writes to their blocks
+        self._unreleased: list[tuple[int, Job]] = []  # finished requests, each with the step that frees its blocks
+        self._latest_busy_step = 0
 
         # Of the latest plan.
         self._preempted: list[Job] = []
+        self._admitted_without_load: list[Job] = []
         self._awaits_copy = False
 
     def waiting_count(self) -> int:
@@ -52,8 +54,11 @@ class OffloadingScheduler(VllmScheduler):
 
     def schedule(self) -> Step:
         self._tier.store.catch_up()
+        self._admitted_without_load.clear()
         self._awaits_copy = False
         step = super().schedule()
+        if step.batch.tokens:
+            self._latest_busy_step = step.number
         if self._offering or self._finished:
             self._make_offers(step)
         if self._preempted or self._tier.overwrites.watched:
@@ -66,10 +71,8 @@ class OffloadingScheduler(VllmScheduler):
         self._timing.launch(step)
 
     def complete(self, step: Step) -> None:
-        if self._unreleased:
-            for job in [job for job in self._unreleased if job.last_step == step.number]:
-                self._unreleased.remove(job)
-                self.cache.release(job)
+        while self._unreleased and self._unreleased[0][0] == step.number:
+            self.cache.release(self._unreleased.pop(0)[1])
         super().complete(step)
         if self._timing.complete(step) and self._has_requests():
             self.has_news = True
@@ -110,8 +113,9 @@ class OffloadingScheduler(VllmScheduler):
             self._awaits_copy = True
             return Admission.PASSED_OVER
         if hit_tokens == gpu_tokens or self._is_sooner_computed(gpu_tokens, hit_tokens):
+            self._admitted_without_load.append(job)  # unless it finds no room, which ends the plan's admissions
             return self._admit_if_room(job, gpu_tokens, step)
-        if not self._has_room_to_load(job, hit_tokens):
+        if not self._has_room_to_load(job, hit_tokens, step):
             return Admission.NO_ROOM
         if not job.was_admitted:
             self._cpu_hit_tokens[job.request.index] = hit_tokens - gpu_tokens
@@ -129,7 +133,7 @@ class OffloadingScheduler(VllmScheduler):
         load_ns = self._timing.load_ns(tokens // self.cache.block_size)
         return recompute_ns(self.cost, gpu_tokens, tokens, self.limits.batched_tokens) < load_ns
 
-    def _has_room_to_load(self, job: Job, hit_tokens: i64) -> bool:
+    def _has_room_to_load(self, job: Job, hit_tokens: i64, step: Step) -> bool:
         """A parked request is never preempted, so a load must leave what earlier prefills still need."""
         needed, drafts = self.cache.blocks_to_admit(job, hit_tokens), self.decoding.draft_tokens
         beyond = 1 + drafts + self.decoding.lookahead_tokens if drafts else 0
@@ -139,6 +143,9 @@ class OffloadingScheduler(VllmScheduler):
         for other in self.running:
             if other.is_prefilling:
                 needed += self.cache.blocks_to_grow(other, other.tokens + beyond)
+        for chunk in step.chunks:  # a prefill that ends in this plan still counts, unless it is only this one grant
+            if chunk.is_last and chunk.job not in self._admitted_without_load:
+                needed += self.cache.blocks_to_grow(chunk.job, chunk.job.tokens + beyond)
         if self.limits.reserves_prompt:
             needed = max(needed, self.cache.blocks_to_admit(job, job.tokens))
         return self._can_spare(needed)
@@ -205,7 +212,7 @@ class OffloadingScheduler(VllmScheduler):
         if job.has_finished():
             self._finished.append(self._tier.retire(job))
         if job.is_in_flight():
-            self._unreleased.append(job)
+            self._unreleased.append((self._latest_busy_step, job))
         else:
             self.cache.release(job)
 
