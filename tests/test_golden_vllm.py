@@ -10,7 +10,7 @@ PUBLIC = [*DATA.glob("golden/vllm/*.json"), *(p for f in FEATURES for p in DATA.
 
 
 def each(paths):
-    return pytest.mark.parametrize("path", [pytest.param(path, id=path.stem) for path in sorted(paths)])
+    return pytest.mark.parametrize("path", sorted(paths), ids=lambda path: path.stem)
 
 
 @each(GOLDEN.glob("vllm*/*.json"))
