@@ -60,7 +60,7 @@ class Setup:
     def __post_init__(self):
         self.tokens = int(self.capacity.removesuffix("blocks"))
         if (self.mode, self.block_size) != ("serving", 1):
-            raise ValueError("SGLang is recorded in serving mode, with block_size=1: larger pages need a GPU")
+            raise ValueError("the recorder runs SGLang only in serving mode, and with block_size=1")
 
 
 def record(rows, setup):
