@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.step import attention_pairs
 from kvsim_base.errors import InputError
 from kvsim_traces.trace import Column
@@ -111,6 +112,16 @@ class Model:
         layer_bytes = _DS_MLA_BYTES if kv_dtype == "fp8_ds_mla" else attention.kv_elements * KV_ELEMENT_BYTES[kv_dtype]
         heads = max(attention.kv_heads, 1)
         return self.attention_layers * layer_bytes // heads * max(heads // tp, 1) * tp
+
+    def cached_layers(self, tp: int = 1, kv_dtype: str = "auto") -> list[CachedLayers]:
+        """One entry for each kind of layer that keeps something, in the order of the kinds' first layers."""
+        layer_bytes = self.kv_bytes_per_token(tp, kv_dtype) // max(self.attention_layers, 1)
+        kinds = [
+            CachedLayers("state", self.mamba_layers, state_bytes=self.state_bytes // max(self.mamba_layers, 1)),
+            CachedLayers("window", self.sliding_layers, layer_bytes, self.window_tokens),
+            CachedLayers("full", self.full_layers, layer_bytes),
+        ]
+        return [layers for layers in kinds if layers.count]
 
     @property
     def state_bytes(self) -> int:

@@ -93,7 +93,6 @@ class TieredScheduler(VllmScheduler):
     def _preempt(self, victim: Job) -> None:
         if self._swaps and (space := self._tiered.swap_out(victim)) is not None:
             self._swapped[victim] = space
-            self._writes_until = 0
             self._swap_counts[victim.request.index] += 1
         super()._preempt(victim)
 
