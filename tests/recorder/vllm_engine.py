@@ -14,7 +14,7 @@ from kvsim.config.speculation import parse_speculation
 
 from .goldens import CPU_POLICIES, ID_TOKENS
 from .vllm_models import MODELS
-from .vllm_worker import STOP_TOKEN, Worker
+from .vllm_worker import Worker, stop_token
 
 _SAME_NAMES = (
     *("max_num_batched_tokens", "max_num_seqs", "watermark", "long_prefill_token_threshold", "async_scheduling_depth"),
@@ -193,7 +193,7 @@ def _request(index, row, setup, engine, worker):
     tokens = [hash_id * ID_TOKENS + place for hash_id in row["hash_ids"] for place in range(ID_TOKENS)]
     if setup.stop_tokens:
         worker.tokens_to_stop[name] = row["output_length"]
-        sampling = SamplingParams(max_tokens=row["output_length"] + 32, stop_token_ids=[STOP_TOKEN])
+        sampling = SamplingParams(max_tokens=row["output_length"] + 32, stop_token_ids=[stop_token(name)])
     else:
         sampling = SamplingParams(max_tokens=row["output_length"], ignore_eos=True)
     return Request(

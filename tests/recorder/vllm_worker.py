@@ -6,7 +6,10 @@ from types import SimpleNamespace
 from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 from vllm.v1.outputs import DraftTokenIds, KVConnectorOutput, ModelRunnerOutput
 
-STOP_TOKEN = 2**30  # above those of any prompt. Each request answers with a token of its own above this one.
+
+def stop_token(name):
+    """Each request has its own, above any prompt's, and answers with the next: to kvsim no two answers are alike."""
+    return 2**30 + 2 * int(name)
 
 
 class Worker:
@@ -81,11 +84,11 @@ class Worker:
             return []
         is_padding = any(new.req_id == name for new in plan.scheduled_new_reqs)
         drafts = 0 if is_padding else len(plan.scheduled_spec_decode_tokens.get(name, ()))
-        tokens = [STOP_TOKEN + 1 + int(name)] * (1 + min(drafts, self.accepted_drafts))
+        tokens = [stop_token(name) + 1] * (1 + min(drafts, self.accepted_drafts))
         if (left := self.tokens_to_stop.get(name, 0)) > 0:
             self.tokens_to_stop[name] -= len(tokens)
             if left <= len(tokens):
-                tokens[left - 1] = STOP_TOKEN
+                tokens[left - 1] = stop_token(name)
         return tokens
 
     def _copy(self, orders):
