@@ -58,7 +58,7 @@ DRAFTS = {"speculative": "method=eagle3:tokens=3:rate=0.7"}
         ("--kv-cache-memory-bytes 1G -tp 2", {"capacity": f"{2 << 30}B", "tp": 2}),
         ("--kv-cache-dtype bfloat16 --gpu-memory-utilization .5", {"kv_dtype": "bf16", "gpu_memory_utilization": 0.5}),
         ("--performance-mode throughput --max-num-seqs 7", {"max_num_seqs": 7, "max_num_batched_tokens": 16384}),
-        ("-dp 2 --scheduling-policy priority", {"replicas": 2, "scheduling_policy": "priority"}),
+        ("-dp 2 --scheduling-policy priority", {"dp": 2, "scheduling_policy": "priority"}),
         ("""--speculative-config '{"method": "eagle3", "num_speculative_tokens": 3}'""", DRAFTS),
         ("-sc.method eagle3 --speculative-config.num_speculative_tokens=3", DRAFTS),
         ("--spec-model x/EAGLE3-y --spec-tokens 3", DRAFTS),
@@ -159,7 +159,7 @@ def test_curve_and_break_even(kvsim_cli):
 
 def test_the_memory_share_sizes_the_pool():
     half, most = (row["capacity_blocks"] for row in document(policy="lru", gpu_memory_utilization="0.5,0.9")["results"])
-    assert most - half == pytest.approx(0.4 * 81_559 / 2, abs=1)  # an H100's MiB, and 2 MiB a block
+    assert most - half == pytest.approx(0.4 * 81_079 / 2, abs=1)  # the MiB that CUDA sees, and 2 MiB a block
 
 
 def test_prompts_beyond_the_models_length_are_counted():

@@ -20,6 +20,7 @@ BREAK_EVEN_SETTINGS = (
     "model",
     "gpu",
     "tp",
+    "dp",
     "kv_dtype",
     "swap_kernel",
     "kv_layout",

@@ -22,6 +22,12 @@ class Gpu:
     host_bytes_per_s: float  # one direction of its PCIe link
     peer_bytes_per_s: float  # one direction, to another GPU
     own_profile: Profile | None = None
+    driver_bytes: int = 615 * _MIB  # the part of the memory that CUDA never sees: an H200's, and assumed for others
+
+    @property
+    def cuda_bytes(self) -> int:
+        """The total memory as CUDA reports it, of which an engine takes its share."""
+        return self.memory_bytes - self.driver_bytes
 
     @property
     def profile(self) -> Profile | None:
@@ -40,7 +46,7 @@ GPUS = {
     gpu.name: gpu
     for gpu in [
         Gpu("a100", 81_920 * _MIB, 312e12, 2.039e12, 32e9, 300e9),
-        Gpu("h100", 81_559 * _MIB, 989e12, 3.35e12, 64e9, 450e9),
+        Gpu("h100", 81_559 * _MIB, 989e12, 3.35e12, 64e9, 450e9, driver_bytes=480 * _MIB),
         Gpu("h200", 143_771 * _MIB, 989e12, 4.8e12, 64e9, 450e9),
         Gpu("l40s", 46_068 * _MIB, 362e12, 0.864e12, 32e9, 32e9),
         Gpu("b200", 183_359 * _MIB, 2250e12, 7.7e12, 64e9, 900e9),
@@ -62,7 +68,9 @@ def load_gpu(wanted: object) -> Gpu:
     known = (gpu for gpu in GPUS.values() if gpu.name in profile.device.lower())
     peer_bytes_per_s = next((gpu.peer_bytes_per_s for gpu in known), rates.out_bytes_per_s)  # else over PCIe
     measured = rates.flops_per_s, rates.memory_bytes_per_s, rates.out_bytes_per_s
-    return Gpu(name, profile.memory_bytes, *measured, peer_bytes_per_s, profile)
+    # A GPU's profile holds the memory that CUDA reports, and a CPU's holds that of an h100.
+    driver_bytes = GPUS["h100"].driver_bytes if profile.device_type == "cpu" else 0
+    return Gpu(name, profile.memory_bytes, *measured, peer_bytes_per_s, profile, driver_bytes)
 
 
 @functools.cache

@@ -21,12 +21,14 @@ class Roofline:
     gpu: Gpu
     tp: int
     kv_dtype: str = "auto"
+    expert_ranks: int = 1
+    """The data-parallel ranks that share the routed experts. Each is taken to bring as many tokens as this one."""
 
     def dense(self, tokens: int) -> float:
         model = self.model
         # Tokens are taken to choose their experts evenly and independently.
-        unused_share = (1 - model.active_experts / max(model.experts, 1)) ** tokens
-        read_bytes = model.expert_weights * model.bytes_per_expert_weight * (1 - unused_share)
+        unused_share = (1 - model.active_experts / max(model.experts, 1)) ** (tokens * self.expert_ranks)
+        read_bytes = model.expert_weights * model.bytes_per_expert_weight * (1 - unused_share) / self.expert_ranks
         read_bytes += model.shared_weights * model.bytes_per_weight
         starts_s = (model.attention_layers + model.mamba_layers) * _LAYER_START_S
         return starts_s + self._seconds(tokens * model.flops_per_token, read_bytes)
@@ -51,6 +53,14 @@ class Roofline:
         sent_bytes = 2 * (self.tp - 1) / self.tp * tokens * model.hidden_size * 2
         reductions = model.attention_layers + model.mamba_layers + model.mlp_layers
         return reductions * (_KERNEL_START_S + sent_bytes / (self.gpu.peer_bytes_per_s * _BANDWIDTH_SHARE))
+
+    def expert_exchange(self, tokens: int) -> float:
+        """Around each MLP, a rank gathers the other ranks' tokens and sends them their results."""
+        if self.expert_ranks == 1:
+            return 0.0
+        sent_bytes = (self.expert_ranks - 1) * tokens * self.model.hidden_size * 2
+        each_s = _KERNEL_START_S + sent_bytes / (self.gpu.peer_bytes_per_s * _BANDWIDTH_SHARE)
+        return 2 * self.model.mlp_layers * each_s
 
     def _attention_s(self, pairs: int, kv_tokens: int) -> float:
         flops = pairs * self.model.attention_layers * self.model.attention.flops_per_pair

@@ -24,6 +24,7 @@ class Timing:
     gpu: Gpu
     tp: int
     kv_dtype: str
+    expert_ranks: int = 1
 
     def describe(self) -> str:
         profile = self.gpu.profile
@@ -47,10 +48,11 @@ class Timing:
         return f"fitted to kernels measured on {profile.device}" + (f". {profile.caveat}" if profile.caveat else "")
 
     def step_cost(self, slot_mapping: str, sampling_mask: bool) -> StepCost:
-        roofline = Roofline(self.model, self.gpu, self.tp, self.kv_dtype)
+        roofline = Roofline(self.model, self.gpu, self.tp, self.kv_dtype, self.expert_ranks)
         curves = self._forward(roofline)
         slots_s = self._host_profile.slot_mapping[slot_mapping].curve().at
         curves.dense = _plus(curves.dense, lambda tokens: slots_s(tokens) + roofline.all_reduce(tokens))
+        curves.dense = _plus(curves.dense, roofline.expert_exchange)
         if sampling_mask:
             mask = self._host_profile.sampling_mask
             mask_s, scale = mask.by_rows.curve().at, self.model.vocabulary / mask.vocabulary

@@ -150,9 +150,9 @@ class Assembly:
         serving = self.settings.mode == "serving"
         arrival_ns = self.records.column("arrival_ns", NEVER) if serving else [0] * self.records.requests
         # In a closed loop the order of arrivals, and so whose turn it is, depends on the simulation itself.
-        is_unsure = serving and bool(self.replay.next_turns) and self.settings.replicas > 1
+        is_unsure = serving and bool(self.replay.next_turns) and self.settings.fleet_size > 1
         knows_turns = self.deployment.routes_in_turn and not is_unsure
-        share = (replica, self.settings.replicas) if replica is not None and knows_turns else (0, 1)
+        share = (replica, self.settings.fleet_size) if replica is not None and knows_turns else (0, 1)
         gpu_chunks = -(-self.deployment.capacity_blocks // chunk_blocks)
         future = Future(self._expected_uses(chunk_blocks), gpu_chunks, arrival_ns, *share)
         future.may_go_elsewhere = is_unsure

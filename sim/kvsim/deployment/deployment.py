@@ -8,6 +8,11 @@ from kvsim.deployment.memory import MemoryPlan
 from kvsim.deployment.tiers import plan_tiers, transfer_steps
 from kvsim.fleet.routers import RoundRobin
 
+_RANKS_CAVEAT = (
+    "data-parallel steps are modelled as if all ranks had equal batches; real ranks step in lockstep and wait for "
+    "the slowest, which is left out, so latencies are too low"
+)
+
 
 class Deployment:
     """A fleet's memory, its lower tiers, and the time that its steps and copies take."""
@@ -17,9 +22,9 @@ class Deployment:
         self.memory = memory
         self.capacity_blocks = memory.capacity_blocks
         self.capacity_bytes = memory.capacity_bytes
-        self._timing = Timing(settings.model, settings.gpu, settings.tp, settings.kv_dtype)
+        self._timing = Timing(settings.model, settings.gpu, settings.tp, settings.kv_dtype, settings.expert_ranks)
         self.tiers = plan_tiers(settings, memory, self._timing)
-        self.routes_in_turn = settings.replicas == 1 or type(settings.router.prototype) is RoundRobin
+        self.routes_in_turn = settings.fleet_size == 1 or type(settings.router.prototype) is RoundRobin
 
     @property
     def timing(self) -> str:
@@ -29,6 +34,8 @@ class Deployment:
             return "none"
         if settings.step_ms is None:
             sources = [self._timing.describe()]
+            if settings.expert_ranks > 1:
+                sources.append(_RANKS_CAVEAT)
         else:
             sources = [f"a fixed step of {settings.step_ms:g} ms"]
             if (steps := transfer_steps(settings)) is not None:

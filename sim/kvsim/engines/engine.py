@@ -21,6 +21,9 @@ class Engine:
 
     runs_belady = False
 
+    splits_limits = False
+    """True if the data-parallel ranks of a replica divide its `batch_limits` among them."""
+
     def batch_limits(self, gpu: Gpu) -> dict[str, int]:
         """The defaults of `max_num_seqs` and `max_num_batched_tokens` on a GPU."""
         return {"max_num_seqs": 256, "max_num_batched_tokens": 8192}
@@ -51,7 +54,7 @@ def one_sequential_cache(settings: Settings) -> Iterator[str]:
     engine = f"--engine {settings.engine}"
     if settings.mode == "serving":
         yield f"{engine} models a cache and no scheduler, so it has no serving mode; use --mode sequential"
-    if wants_lower_tiers(settings) or settings.replicas > 1:
+    if wants_lower_tiers(settings) or settings.fleet_size > 1:
         yield f"{engine} models one GPU cache alone; use --engine vllm for lower tiers and fleets"
     if settings.token_eviction:
         yield f"{engine} keeps every token of a sequence; use --engine vllm for --token-eviction"

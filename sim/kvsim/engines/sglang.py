@@ -25,6 +25,7 @@ class SglangEngine(Engine):
     """SGLang's radix cache and scheduler."""
 
     defaults: ClassVar = {"mode": "sequential", "policy": "lru,lfu,slru,tlru"}
+    splits_limits = True
 
     def batch_limits(self, gpu: Gpu) -> dict[str, int]:
         """SGLang's `chunked_prefill_size`, and the low end of its `max_running_requests`."""

@@ -106,7 +106,7 @@ class VllmEngine(Engine):
             trace, limits, _queue(assembly, cache), _decoding(settings), assembly.step_cost, assembly.log
         )
         if isinstance(cache, OffloadingCache):
-            timing, shares_tier = assembly.transfer_timing(cache.store), settings.cpu_shared and settings.replicas > 1
+            timing, shares_tier = assembly.transfer_timing(cache.store), settings.cpu_shared and settings.fleet_size > 1
             return OffloadingScheduler(cache, parts, timing, shares_tier, settings.recompute_if_sooner)
         if isinstance(cache, TieredCache):
             return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)

@@ -1,7 +1,7 @@
 """What `kvsim break-even` shows."""
 
 from kvsim.costs.break_even import LONGEST_TOKENS
-from kvsim.results.captions import Document
+from kvsim.results.captions import Document, replica_gpus
 from kvsim.results.escaping import terminal_text
 from kvsim.results.grids import aligned
 from kvsim.simulation.scenario import Scenario
@@ -21,7 +21,7 @@ def break_even_document(scenario: Scenario) -> Document:
         }
         for blocks in sorted({-(-tokens // size) for tokens in _PREFIX_TOKENS})
     ]
-    setup = {name: value for name, value in scenario.settings.plain().items() if name in ("model", "gpu", "tp")}
+    setup = {name: value for name, value in scenario.settings.plain().items() if name in ("model", "gpu", "tp", "dp")}
     return {
         "schema": 1,
         "config": setup | {"block_size": size, "timing": scenario.timing},
@@ -39,8 +39,9 @@ def verdict(source: str, tokens: int | None) -> str:
 
 def as_text(document: Document) -> str:
     config = document["config"]
+    gpus = f"{replica_gpus(config)} x {config['gpu']}"
     lines = [
-        f"Setup: {config['model']} on {config['tp']} x {config['gpu']}, idle, {config['block_size']}-token blocks",
+        f"Setup: {config['model']} on {gpus}, idle, {config['block_size']}-token blocks",
         f"Timing: {config['timing']}",
         verdict("host memory", document["cpu_break_even_tokens"]),
         verdict("disk", document["disk_break_even_tokens"]),

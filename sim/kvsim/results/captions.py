@@ -43,8 +43,9 @@ def conventions(document: Document) -> list[str]:
 
     lines = [
         trace_line(trace),
-        f"Setup: {said('model')} on {said('tp')} x {said('gpu')}, {said('engine')} rules, {said('mode')} mode, "
-        f"{said('block_size')}-token blocks, warm-up {said('warmup')}, speedup {said('speedup')}",
+        f"Setup: {said('model')} on {replica_gpus(config)} x {said('gpu')}, {said('engine')} rules, "
+        f"{said('mode')} mode, {said('block_size')}-token blocks, "
+        f"warm-up {said('warmup')}, speedup {said('speedup')}",
         *_tiers_and_fleet(config, said),
         "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
     ]
@@ -56,9 +57,18 @@ def conventions(document: Document) -> list[str]:
     return lines
 
 
+def replica_gpus(config: Document) -> str:
+    """Lists how many GPUs a replica has, at each of the degrees of parallelism that were run."""
+    dps, tps = (config[name] if isinstance(config[name], list) else [config[name]] for name in ("dp", "tp"))
+    return " / ".join(dict.fromkeys(str(dp * tp) for dp in dps for tp in tps))
+
+
 def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
-    parts = [f"{said('replicas')} replicas, {said('router')} router"] if config["replicas"] != 1 else []
+    fleet = [f"{said('replicas')} replicas"] if config["replicas"] != 1 else []
+    if config["dp"] != 1:
+        fleet.append(f"{said('dp')} data-parallel ranks a replica at TP {said('tp')}, each with this capacity")
+    parts = [", ".join([*fleet, f"{said('router')} router"])] if fleet else []
     parts += [
         f"{title} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
         for title, key in ((tier.title, f"{tier.name}_capacity") for tier in TIERS)

@@ -3,9 +3,7 @@
 from kvsim.config.settings import SETTINGS
 from kvsim.server_lines.launch import Flag, Launch, Rule, unmodelled
 from kvsim_base.notes import Note
-from kvsim_base.options import integer, text
-
-AS_REPLICAS = "independent replicas behind --router, not behind the engine's own balancer"
+from kvsim_base.options import text
 
 
 def _model(launch: Launch, flag: Flag) -> None:
@@ -20,15 +18,27 @@ def _kv_dtype(launch: Launch, flag: Flag) -> None:
         launch.warn(flag, "KV of this type, and counts 16 bits (see --kv-dtype)")
 
 
-def _data_parallel(launch: Launch, flag: Flag) -> None:
-    launch.set("replicas", flag)
-    if (ranks := flag.read(integer(1))) > 1:
-        launch.notes.append(Note(f"The server's {flag.name} is simulated as {ranks} {AS_REPLICAS}."))
+def spread(launch: Launch, flag: Flag, setting: str, count: int) -> None:
+    """Sets how many ranks or replicas the server spreads its requests over."""
+    launch.set(setting, flag, count)
+    if count > 1:
+        launch.notes.append(Note("Requests are spread by --router, not by the engine's own balancer."))
+
+
+def expert_parallel(otherwise: Rule) -> Rule:
+    """Data-parallel ranks always share the experts here, so beside them the flag changes nothing."""
+
+    def apply(launch: Launch, flag: Flag) -> None:
+        if launch.settings.get("dp", [1]) == [1]:
+            otherwise.apply(launch, flag)
+        else:
+            launch.ignored.append(flag.name)
+
+    return Rule(apply, values=otherwise.values)
 
 
 MODEL = Rule(_model, "model")
 KV_DTYPE = Rule(_kv_dtype, "kv_dtype")
-DATA_PARALLEL = Rule(_data_parallel, "replicas")
 IDLE_SWITCH = Rule(lambda launch, flag: launch.ignored.append(flag.name), values=0)  # so a model may follow it
 PIPELINE_PARALLEL = unmodelled("pipeline parallelism", unless="1")
 CONTEXT_PARALLEL = unmodelled("context parallelism", unless="1")

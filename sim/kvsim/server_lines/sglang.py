@@ -2,10 +2,11 @@
 
 from kvsim.server_lines import common
 from kvsim.server_lines.launch import Dialect, Flag, Launch, Rule, sets, switches, unmodelled
-from kvsim_base.options import integer, lower_case, switch
+from kvsim_base.options import integer, lower_case, number, switch
 from kvsim_base.units import abbreviated_count
 
 _POLICIES = "lru", "lfu", "fifo", "mru", "filo", "slru", "tlru"
+_DP_CONSERVATIVENESS = 0.3  # SGLang scales its --schedule-conservativeness by this under data-parallel attention
 
 
 def _policy(launch: Launch, flag: Flag) -> None:
@@ -31,22 +32,57 @@ def _chunk_size(launch: Launch, flag: Flag) -> None:
     if str(flag.value) == "-1":
         launch.warn(flag, "prefill without chunks")
     else:
-        launch.set("max_num_batched_tokens", flag, abbreviated_count(flag.value))
+        tokens = flag.read(lambda value: integer(1)(abbreviated_count(value)))
+        launch.set("max_num_batched_tokens", flag, _for_one_rank(launch, flag, tokens))
+
+
+def _running_requests(launch: Launch, flag: Flag) -> None:
+    launch.set("max_num_seqs", flag, _for_one_rank(launch, flag, flag.read(integer(1))))
+
+
+def _for_one_rank(launch: Launch, flag: Flag, limit: int) -> int:
+    return max(limit // int(launch.one("dp", flag)), 1)
+
+
+def _conservativeness(launch: Launch, flag: Flag) -> None:
+    scale = _DP_CONSERVATIVENESS if launch.one("dp", flag) > 1 else 1
+    launch.set("schedule_conservativeness", flag, flag.read(number(0)) * scale)
+
+
+def _replicas(launch: Launch, flag: Flag) -> None:
+    """The count is kept even where the user's --replicas wins, since --enable-dp-attention reads it."""
+    launch.settings["replicas"] = [flag.read(integer(1, 1024))]
+    common.spread(launch, flag, "replicas", flag.read(integer(1)))
 
 
 def _dp_attention(launch: Launch, flag: Flag) -> None:
-    """Its ranks divide the GPUs of one replica among them, so they are no further replicas."""
-    if flag.read(switch):
-        launch.settings.pop("replicas", None)
-        launch.notes = [note for note in launch.notes if common.AS_REPLICAS not in note.text]
-        launch.warn(flag, "data-parallel attention, and simulates one replica")
+    """With this switch, --dp-size counts ranks and no longer replicas."""
+    if flag.read(switch) and isinstance(counts := launch.settings.pop("replicas", None), list):
+        _split_replica(launch, flag, counts[0])
+
+
+def _attention_ranks(launch: Launch, flag: Flag) -> None:
+    _split_replica(launch, flag, flag.read(integer(1)))
+
+
+def _split_replica(launch: Launch, flag: Flag, ranks: int) -> None:
+    """SGLang's --tp-size counts the GPUs of all ranks together, and kvsim's --tp those of one rank."""
+    if ranks == 1:
+        return
+    if "tp" not in launch.given:
+        if (gpus := launch.one("tp", flag)) % ranks:
+            raise flag.error(f"cannot divide a --tp-size of {gpus} among {ranks} ranks; make it a multiple of {ranks}")
+        launch.set("tp", flag, gpus // ranks)
+    common.spread(launch, flag, "dp", ranks)
+    launch.set("schedule_conservativeness", flag, _DP_CONSERVATIVENESS)
 
 
 _RULES = {
     "--model-path --model": common.MODEL,
     "--tp-size --tensor-parallel-size --tp": sets("tp"),
-    "--dp-size --data-parallel-size --dp": common.DATA_PARALLEL,
+    "--dp-size --data-parallel-size --dp": Rule(_replicas),
     "--enable-dp-attention": Rule(_dp_attention, values=0),
+    "--attn-dp-size --attention-data-parallel-size": Rule(_attention_ranks),
     "--kv-cache-dtype": common.KV_DTYPE,
     "--context-length": sets("max_model_len"),
     "--page-size": sets("block_size"),
@@ -55,16 +91,15 @@ _RULES = {
     "--radix-eviction-policy": Rule(_policy, "policy"),
     "--radix-eviction-policy-config": Rule(_policy_options, "policy"),
     "--chunked-prefill-size": Rule(_chunk_size, "max_num_batched_tokens"),
-    "--max-running-requests": sets("max_num_seqs"),
+    "--max-running-requests": Rule(_running_requests, "max_num_seqs"),
     "--schedule-policy": Rule(_order, "scheduling_policy"),
-    "--schedule-conservativeness": sets("schedule_conservativeness"),
+    "--schedule-conservativeness": Rule(_conservativeness, "schedule_conservativeness"),
     "--disable-overlap-schedule": switches("async_scheduling", on=False, off=True),
     "--disable-radix-cache": unmodelled("SGLang without its cache", values=0),
     "--pp-size --pipeline-parallel-size --pp": common.PIPELINE_PARALLEL,
     "--dcp-size --decode-context-parallel-size": common.CONTEXT_PARALLEL,
     "--attn-cp-size --attention-context-parallel-size": common.CONTEXT_PARALLEL,
-    "--attn-dp-size --attention-data-parallel-size": unmodelled("data-parallel attention", unless="1"),
-    "--ep-size --expert-parallel-size --ep": unmodelled("expert parallelism", unless="1"),
+    "--ep-size --expert-parallel-size --ep": common.expert_parallel(unmodelled("expert parallelism", unless="1")),
     "--quantization": common.QUANTIZATION,
     "--trust-remote-code": common.IDLE_SWITCH,
     "--dtype": common.DTYPE,

@@ -18,6 +18,10 @@ _CPU_KEYS = {
 }
 
 
+def _data_parallel(launch: Launch, flag: Flag) -> None:
+    common.spread(launch, flag, "dp", flag.read(integer(1)))
+
+
 def _blocks(launch: Launch, flag: Flag) -> None:
     launch.set("capacity", flag, f"{flag.read(integer(2)) - 1}blocks")  # vLLM keeps one as a placeholder
 
@@ -98,7 +102,7 @@ _RULES = {
     "--model": common.MODEL,
     "--hf-config-path": common.MODEL,
     "--tensor-parallel-size -tp": sets("tp"),
-    "--data-parallel-size -dp": common.DATA_PARALLEL,
+    "--data-parallel-size -dp": Rule(_data_parallel, "dp"),
     "--kv-cache-dtype": common.KV_DTYPE,
     "--max-model-len": sets("max_model_len"),
     "--block-size": sets("block_size"),
@@ -124,7 +128,7 @@ _RULES = {
     "--pipeline-parallel-size -pp": common.PIPELINE_PARALLEL,
     "--decode-context-parallel-size -dcp": common.CONTEXT_PARALLEL,
     "--prefill-context-parallel-size -pcp": common.CONTEXT_PARALLEL,
-    "--enable-expert-parallel -ep": unmodelled("expert parallelism", values=0),
+    "--enable-expert-parallel -ep": common.expert_parallel(unmodelled("expert parallelism", values=0)),
     "--quantization -q": common.QUANTIZATION,
     "--trust-remote-code": common.IDLE_SWITCH,
     "--dtype": common.DTYPE,

@@ -15,7 +15,7 @@ def _foresight(replay: ReplayInput, scenario: Scenario) -> list[Note]:
     """Says what an offline policy cannot know of this simulation's future."""
     settings, unknowns = scenario.settings, []
     if settings.mode == "serving" and replay.next_turns:
-        where = ", or at which replica" if settings.replicas > 1 else ""
+        where = ", or at which replica" if settings.fleet_size > 1 else ""
         unknowns.append(f"when the turns of a closed loop arrive{where}")
     if not scenario.routes_in_turn:
         unknowns.append(f"where {settings.router} sends a request")

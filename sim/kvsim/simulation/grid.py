@@ -30,6 +30,7 @@ def expand(values: Mapping[str, object]) -> list[Settings]:
 
 def _completed(point: dict[str, Any]) -> Settings:
     """Fills in the defaults that depend on the engine and the GPU."""
-    limits = ENGINES[point["engine"]].batch_limits(point["gpu"])
-    point.update((name, value) for name, value in limits.items() if point[name] is None)
+    engine = ENGINES[point["engine"]]
+    limits, ranks = engine.batch_limits(point["gpu"]), point["dp"] if engine.splits_limits else 1
+    point.update((name, value // ranks) for name, value in limits.items() if point[name] is None)
     return Settings(**point)

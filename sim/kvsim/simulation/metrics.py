@@ -53,7 +53,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         tiers=tiers,
         swaps=int(requests["swaps"].sum()) if tiers and serving else None,
         break_even_tokens=_break_even_tokens(scenario) if tiers and serving else {},
-        fleet=_fleet(requests["replica"], prompts - found, settings.replicas) if settings.replicas > 1 else None,
+        fleet=_fleet(requests["replica"], prompts - found, settings.fleet_size) if settings.fleet_size > 1 else None,
         serving=serving,
     )
     return Result(scenario, metrics, outcome, notes)

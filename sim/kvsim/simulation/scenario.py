@@ -2,6 +2,7 @@
 
 from kvsim.config.settings import Settings
 from kvsim.deployment.deployment import Deployment
+from kvsim.deployment.kv_copies import copying_notes
 from kvsim.engines import ENGINES
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
@@ -15,6 +16,6 @@ class Scenario(Deployment):
         for objection in self.engine.objections(settings):
             raise InputError(objection)
         super().__init__(settings, self.engine.memory(settings))
-        self.notes = list(self.memory.notes)
-        if settings.cpu_shared and self.tiers and settings.replicas > 1 and settings.mode == "serving":
+        self.notes = self.memory.notes + copying_notes(settings)
+        if settings.cpu_shared and self.tiers and settings.fleet_size > 1 and settings.mode == "serving":
             self.notes.append(Note("A shared tier is reached over each replica's PCIe link; no network is modelled."))

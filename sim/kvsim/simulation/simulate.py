@@ -62,7 +62,7 @@ def ceiling_tokens(replay: ReplayInput, scenario: Scenario) -> Column:
 
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     assembly, requests = Assembly(replay, scenario), replay.blocks.requests
-    caches = [scenario.engine.cache(assembly, replica) for replica in range(scenario.settings.replicas)]
+    caches = [scenario.engine.cache(assembly, replica) for replica in range(scenario.settings.fleet_size)]
     serve_all = caches[0].serve_all if len(caches) == 1 else _routed(assembly, caches)
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
@@ -91,7 +91,7 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     log, clock = assembly.log, assembly.clock
     if replay.next_turns and any(isinstance(plugin.prototype, OfflinePolicy) for plugin in settings.plugins()):
         assembly.expected_order = _rehearsed(replay, scenario)
-    schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.replicas)]
+    schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
     replicas = [Replica(scheduler, clock, settings.decode_jump) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
     cluster = Cluster(replicas, dispatcher, replay.blocks.requests, replay.next_turns, log, clock)

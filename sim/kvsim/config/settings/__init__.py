@@ -23,6 +23,11 @@ class Settings(SchedulerSettings, ReplaySettings, HardwareSettings, FleetSetting
     Each group is declared in a file of its own. A dataclass lists the fields of its last base first.
     """
 
+    @property
+    def expert_ranks(self) -> int:
+        """How many ranks share a replica's routed experts. Those of a model without experts are independent."""
+        return self.dp if self.model.expert_weights else 1
+
     def changed(self, **values: object) -> "Settings":
         return replace(self, **{name: SETTINGS[name].read(value) for name, value in values.items()})
 

@@ -49,7 +49,7 @@ class CacheSettings:
     capacity: Capacity | None = option(
         None,
         units.capacity,
-        "KV memory of one replica, such as 40GiB or 10000blocks. Default: what is left beside the weights.",
+        "KV memory of one replica or --dp rank, such as 40GiB or 10000blocks. Default: what the engine has left.",
         _GROUP,
         harmless=True,
     )

@@ -17,6 +17,19 @@ def _router(wanted: object) -> Plugin[Router]:
 @dataclass(frozen=True)
 class FleetSettings:
     replicas: int = option(1, integer(1, 4096), "Copies of the server, each with its own cache.", _GROUP, basic=1)
+    dp: int = option(
+        1,
+        integer(1, 1024),
+        "Data-parallel ranks of a replica. Each has --tp GPUs and its own cache, and they share the routed experts.",
+        _GROUP,
+        basic=1,
+        aliases=("data_parallel_size",),
+    )
     router: Plugin[Router] = option(
         "round-robin", _router, f"{', '.join(ROUTERS)} or my.py:Mine.", _GROUP, needs=when.FLEET
     )
+
+    @property
+    def fleet_size(self) -> int:
+        """How many schedulers there are, each with its own cache. The router takes every rank for a replica."""
+        return self.replicas * self.dp

@@ -39,7 +39,7 @@ class HardwareSettings:
     tp: int = option(
         1,
         integer(1, 1024),
-        "GPUs that share one replica by tensor parallelism.",
+        "GPUs that share one replica, or one of its --dp ranks, by tensor parallelism.",
         _GROUP,
         harmless=True,
         aliases=("tensor_parallel_size",),
@@ -47,14 +47,23 @@ class HardwareSettings:
     kv_dtype: str = option(
         "auto", _kv_dtype, "auto (16 bits), fp8 or fp8_ds_mla.", _GROUP, harmless=True, aliases=("kv_cache_dtype",)
     )
-    gpu_memory_utilization: float = option(
-        0.9,
+    gpu_memory_utilization: float | None = option(
+        None,
         number(0.001, 1),
-        "The share of a GPU's memory for weights and KV.",
+        "The share of a GPU's memory that the engine may use. Default: the engine's own rule.",
         _GROUP,
         needs=when.DEFAULT_CAPACITY,
         harmless=True,
         before=0.9,
+    )
+    reserve_memory: bool = option(
+        True,
+        switch,
+        "Leave room for activations and CUDA graphs in the default capacity.",
+        _GROUP,
+        needs=when.DEFAULT_CAPACITY,
+        harmless=True,
+        before=False,
     )
     max_model_len: int | None = option(
         None, _max_model_len, "Warn of prompts with more tokens than this. Default: the model's.", _GROUP, harmless=True

@@ -19,10 +19,20 @@ def _queue_order(wanted: object) -> Plugin[QueueOrder]:
 @dataclass(frozen=True)
 class SchedulerSettings:
     max_num_batched_tokens: int = option(
-        None, integer(1), "The token budget of a step. Default: the engine's, for the GPU.", _GROUP, needs=when.SERVING
+        None,
+        integer(1),
+        "The token budget of a step. Default: the engine's, for the GPU.",
+        _GROUP,
+        needs=when.GPU_IN_USE,
+        harmless=True,
     )
     max_num_seqs: int = option(
-        None, integer(1), "The most requests running. Default: the engine's, for the GPU.", _GROUP, needs=when.SERVING
+        None,
+        integer(1),
+        "The most requests running. Default: the engine's, for the GPU.",
+        _GROUP,
+        needs=when.GPU_IN_USE,
+        harmless=True,
     )
     watermark: float = option(
         0.0, number(0, 0.999), "The fraction of the pool that admission leaves.", _GROUP, needs=_VLLM
