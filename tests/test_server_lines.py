@@ -83,6 +83,13 @@ def test_vllm_flags(flags, settings):
     ("line", "settings"),
     [
         ("sglang serve Qwen/Qwen3-8B --tp 2 --mem-fraction-static 0.8", {"tp": 2, "gpu_memory_utilization": 0.8}),
+        (f"{SGLANG} --tp 2 --dp-size 2", {"tp": 2, "replicas": 2}),
+        (f"{SGLANG} --tp 4 --dp 2 --enable-dp-attention", {"tp": 2, "dp": 2, "schedule_conservativeness": 0.3}),
+        (
+            f"{SGLANG} --tp 2 --attn-dp-size 2 --chunked-prefill-size 4096 --max-running-requests 8 "
+            "--schedule-conservativeness 2",
+            {"dp": 2, "max_num_batched_tokens": 2048, "max_num_seqs": 4, "schedule_conservativeness": 0.6},
+        ),
         (f"{SGLANG} --page-size 16 --max-total-tokens 4K", {"block_size": 16, "capacity": "4096tokens"}),
         (
             f"{SGLANG} --schedule-policy lpm --schedule-conservativeness 0.3 --disable-overlap-schedule",
@@ -126,6 +133,7 @@ def test_ignored_flags_are_told_and_secrets_are_not(kvsim_cli, tmp_path):
         (f"{QWEN} --api-key 's3cret", "never closed"),
         (f"{QWEN} -sc {{s3cret}}", "no JSON object"),
         (f"{QWEN}\n{QWEN}", "launches 2 servers"),
+        (f"{SGLANG} --tp 4 --attn-dp-size 3", "cannot divide a --tp-size of 4 among 3 ranks"),
         ("vllm serve --api-key s3cret", "names no model"),
         ("vllm serve Qwen/Qwen3-32B-FP8", "pass --model config.json"),
         ("TOKEN=s3cret ls", "holds no `vllm serve`"),

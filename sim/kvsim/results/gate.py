@@ -1,10 +1,12 @@
 """A baseline beside fresh results: what moved, as text, Markdown, JSON or JUnit XML."""
 
+import shlex
 from dataclasses import dataclass
 from fractions import Fraction
 
 from kvsim.results.captions import Document, conventions, name_of
 from kvsim.results.escaping import markdown_text, terminal_text
+from kvsim.results.geometry import describe_changes, geometry_changes
 from kvsim.results.grids import aligned, markdown_table
 
 _RATES = {"hit rate": ("hit_tokens", "prompt_tokens"), "FLOPs saved": ("flops_saved", "flops_total")}
@@ -39,6 +41,10 @@ class _Row:
         return str(self.after["error"] or "the simulation failed") if "error" in self.after else " and ".join(falls)
 
     @property
+    def geometry_changes(self) -> dict[str, list[int]]:
+        return geometry_changes(self.before, self.after)
+
+    @property
     def status(self) -> str:
         return "FAILED" if self.fault else "moved" if any(map(self.change, _RATES)) else "same"
 
@@ -68,9 +74,11 @@ class Check:
             | {"status": row.status.lower()}
             | {"hit_rate_change_points": float(row.change("hit rate"))}
             | {"flops_saved_change_points": float(row.change("FLOPs saved"))}
+            | ({"geometry_changes": row.geometry_changes} if row.geometry_changes else {})
             for row in self._rows
         ]
-        return self._after | {"results": results, "passed": self.passed, "max_drop": self._max_drop}
+        document = self._after | {"results": results, "passed": self.passed, "max_drop": self._max_drop}
+        return document | {"corrections": lines} if (lines := self._corrections(self._rows)) else document
 
     def to_markdown(self) -> str:
         verdict, *faults = map(markdown_text, self._verdict())
@@ -87,7 +95,8 @@ class Check:
         for row in self._rows:
             case = ElementTree.SubElement(suite, "testcase", classname="kvsim", name=terminal_text(row.name))
             if row.fault:
-                ElementTree.SubElement(case, "failure", message=terminal_text(row.fault))
+                message = ". ".join([row.fault, *(line.rstrip(".") for line in self._corrections([row]))])
+                ElementTree.SubElement(case, "failure", message=terminal_text(message))
         ElementTree.indent(suites)
         return ElementTree.tostring(suites, "unicode") + "\n"
 
@@ -103,7 +112,24 @@ class Check:
         moved = sum(row.status != "same" for row in self._rows)
         counts = f"{len(faults)} of {len(self._rows)} rows" if faults else f"{moved} of {len(self._rows)} rows moved"
         rule = f"{self._name}, falls up to {self._max_drop:g} points allowed"
-        return [f"{'Failed' if faults else 'Passed'}: {counts} ({rule}).", *faults]
+        return [f"{'Failed' if faults else 'Passed'}: {counts} ({rule}).", *faults, *self._corrections(self._rows)]
+
+    def _corrections(self, rows: list[_Row]) -> list[str]:
+        """Says how the model's geometry differs from the stored one. Rows with the same changes share a line."""
+        names: dict[str, list[str]] = {}
+        for row in rows:
+            if changes := row.geometry_changes:
+                capacity = row.after.get("capacity", self._after["config"]["capacity"])
+                names.setdefault(describe_changes(changes, capacity is None), []).append(row.name)
+        if not names:
+            return []
+        others = {text: f" and {len(same) - 1} more" if len(same) > 1 else "" for text, same in names.items()}
+        return [
+            *(f"For {same[0]}{others[text]}, {text}." for text, same in names.items()),
+            "No policy can move these figures: kvsim now reads the model's geometry differently, or a model or GPU "
+            f"file was edited. Accept that alone with `kvsim check {shlex.quote(self._name)} --update`, before you "
+            "judge a change of policy.",
+        ]
 
     def _cells(self) -> list[list[str]]:
         cells = [["run", *(title for rate in _RATES for title in (f"{rate}, was", "is", "points")), "status"]]

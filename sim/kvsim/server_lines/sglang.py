@@ -51,7 +51,7 @@ def _conservativeness(launch: Launch, flag: Flag) -> None:
 
 def _replicas(launch: Launch, flag: Flag) -> None:
     """The count is kept even where the user's --replicas wins, since --enable-dp-attention reads it."""
-    launch.settings["replicas"] = [flag.read(integer(1, 1024))]
+    launch.settings["replicas"] = [flag.read(integer(1, 4096))]
     common.spread(launch, flag, "replicas", flag.read(integer(1)))
 
 
