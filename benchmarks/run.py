@@ -17,7 +17,8 @@ from kvsim.config.version import build_kind
 from kvsim_policies import POLICIES
 
 SIZES_GIB = [2**power for power in range(15)]
-FLEET = {"model": "llama-3.1-70b", "tp": 4, "replicas": 8}
+# The capacity is the first release's default, so that all releases and engines are timed on the same work.
+FLEET = {"model": "llama-3.1-70b", "tp": 4, "replicas": 8, "capacity": "508928tokens"}
 SOURCES = os.pathsep.join(str(Path(__file__).parent.parent / root) for root in ("sim", "policies", "traces"))
 
 

@@ -9,8 +9,8 @@ from kvsim.deployment.tiers import plan_tiers, transfer_steps
 from kvsim.fleet.routers import RoundRobin
 
 _RANKS_CAVEAT = (
-    "data-parallel steps are modelled as if all ranks had equal batches; real ranks step in lockstep and wait for "
-    "the slowest, which is left out, so latencies are too low"
+    "data-parallel steps are modelled as if all ranks had equal batches; real ranks step in lockstep, and their "
+    "waits for the slowest are left out"
 )
 
 
