@@ -24,6 +24,7 @@ class Run:
         lo, hi        The position of its first block in its sequence, from 0, and one past that of its last.
         blocks        hi - lo.
         lane          The stretch of prefix that it lies on. `(lane, position)` names a block, even once evicted.
+        kind          What its blocks hold: "full", "window" or "chunked" attention's KV, or a recurrent "state".
         hits          The requests that have reused it.
         born, tick    A counter's value when it was stored, and when it last went idle.
         time_s        The simulated time at which it last went idle.
@@ -72,6 +73,10 @@ class Run:
     @property
     def lane(self) -> Lane:
         return self._lane
+
+    @property
+    def kind(self) -> str:
+        return self._lane.kind
 
     @property
     def lo(self) -> int:

@@ -13,10 +13,11 @@ from kvsim_base.interrupts import heed_ctrl_c
 class Lane:
     """The blocks from `first` on that one request was the first to bring. A block is named (lane, position)."""
 
-    def __init__(self, id: int, parent: Lane | None, first: int) -> None:
+    def __init__(self, id: int, parent: Lane | None, first: int, kind: str = "full") -> None:
         self.id: Final = id  # negative for a lane that is private to one request's answer
         self.parent: Final = parent
         self.first: Final = first
+        self.kind: Final = kind  # of the layers whose blocks lie on it
 
     def path(self) -> list[Lane]:
         """The lanes that lead to this one, root first. Each holds the path's blocks up to the next one's first."""

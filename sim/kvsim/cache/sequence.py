@@ -29,6 +29,8 @@ class Sequence:
         # The cache keeps these.
         self.table = NO_TABLE  # until its first lookup
         self.hit_blocks: i64 = 0  # what its latest lookup found
+        self.junction_blocks: i64 = 0  # where full attention alone could have resumed, if that was further
+        self.slide_at_tokens: i64 = ENDLESS_TOKENS  # it leaves no blocks behind until this many are settled
         self.allocated_tokens: i64 = 0  # those that its blocks can take
         self.dropped_tokens: i64 = 0  # those that token eviction has dropped
         self.shed_at_tokens: i64 = ENDLESS_TOKENS  # it sheds no blocks until this many are settled
@@ -37,6 +39,10 @@ class Sequence:
     def most_hit_blocks(self, block_size: i64) -> i64:
         """Its last token is always computed."""
         return (self.tokens - 1) // block_size
+
+    def has_answered(self) -> bool:
+        is_prefilled = self.settled_tokens >= self.prompt_tokens
+        return is_prefilled and self.tokens >= self.prompt_tokens + self.request.output_tokens
 
     def path(self) -> list[Lane]:
         """The lanes that its blocks lie on."""

@@ -29,8 +29,23 @@ def _uses_the_gpu(settings: Any) -> bool:
     return settings.mode == "serving" or settings.capacity is None
 
 
-def engine(name: str) -> Condition[Any]:
-    return Condition(f"--engine {name}", lambda settings: settings.engine == name)
+def _manages_groups(settings: Any) -> bool:
+    """--state-fraction and token eviction belong to the uniform pool."""
+    budgets_states = settings.state_fraction is not None and settings.model.mamba_layers
+    is_wanted = settings.engine == "vllm" and settings.hybrid_kv_cache_manager and not budgets_states
+    return is_wanted and not settings.token_eviction and not _copies_blocks(settings)
+
+
+def _has_sparse_layers(settings: Any) -> bool:
+    return bool(settings.model.sliding_layers or settings.model.mamba_layers)
+
+
+def _has_sparse_groups(settings: Any) -> bool:
+    return _manages_groups(settings) and _has_sparse_layers(settings)
+
+
+def engine(name: str, *alike: str) -> Condition[Any]:
+    return Condition(f"--engine {name}", lambda settings: settings.engine in (name, *alike))
 
 
 SERVING = Condition[Any]("--mode serving", lambda settings: settings.mode == "serving")
@@ -44,6 +59,9 @@ PLAIN_CPU_TIER = Condition[Any]("a write-through CPU tier in serving mode, with 
 VLLM_TIER_RULES = Condition[Any]("--tier-rules vllm", lambda settings: settings.tier_rules == "vllm")
 FIXED_STEP = Condition[Any]("a fixed --step-ms", lambda settings: settings.step_ms is not None)
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
+SPARSE_LAYERS = Condition[Any]("a --model with window or recurrent layers", _has_sparse_layers)
+HYBRID_MANAGER = Condition[Any]("vLLM's layer groups, and not a uniform pool", _manages_groups)
+CHUNKS = Condition[Any]("--mode serving", lambda settings: settings.mode == "serving" or _has_sparse_groups(settings))
 GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
 DEFAULT_CAPACITY = Condition[Any]("the default capacity (no --capacity)", lambda settings: settings.capacity is None)
 GPU_IN_USE = Condition[Any]("--mode serving, or the GPU's memory (no --capacity)", _uses_the_gpu)

@@ -4,6 +4,7 @@ import functools
 from typing import TypeVar
 
 from kvsim.cache.clock import Clock
+from kvsim.cache.groups.lanes import GroupLanes
 from kvsim.cache.interface import PrefixCache
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.records import NEVER, Records
@@ -53,6 +54,13 @@ class Assembly:
     @functools.cached_property
     def step_cost(self) -> StepCost:
         return self.deployment.step_cost()
+
+    @functools.cached_property
+    def group_lanes(self) -> list[GroupLanes]:
+        """For each layer group. The first of full attention goes by the trace's own lanes."""
+        groups = self.deployment.memory.groups
+        numbered = sorted(range(len(groups)), key=lambda index: groups[index].kind != "full")
+        return [GroupLanes(self.replay.blocks, numbered.index(index), plan.kind) for index, plan in enumerate(groups)]
 
     def start(self, policy: P, capacity_blocks: int, replica: int | None, chunk_blocks: int = 1) -> RequestListener:
         """Readies a policy for one cache, which serves one replica or all. Returns what must hear of its requests.

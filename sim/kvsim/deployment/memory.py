@@ -1,6 +1,7 @@
 """How a replica's KV memory divides into blocks."""
 
 from kvsim.config.settings import Settings
+from kvsim.deployment.layout import layout_notes, plan_layout
 from kvsim.deployment.spare_memory import capacity_notes, default_blocks
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
@@ -14,8 +15,11 @@ class MemoryPlan:
         self.settings = settings
         self.notes: list[Note] = []
         self._check_model()
-        self.block_size = settings.block_size
-        self.block_bytes = settings.block_size * settings.model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
+        layout = plan_layout(settings)
+        self.block_size, self.block_bytes, self.groups = layout.block_size, layout.block_bytes, layout.groups
+        self.is_uniform = layout.is_uniform
+        self._check_retention()
+        self.notes += layout_notes(settings, layout)
         if settings.capacity is None:
             self.capacity_blocks = default_blocks(settings, self.block_bytes)
         else:
@@ -26,18 +30,28 @@ class MemoryPlan:
         """The recurrent states that a budget of their own holds, where there is one."""
 
     def blocks_of(self, flag: str, capacity: Capacity | None, may_be_zero: bool = True) -> int:
-        blocks = capacity.blocks(self.block_size, self.block_bytes) if capacity else 0
+        blocks = self._blocks(capacity) if capacity else 0
         if capacity and blocks == 0 and (capacity.amount or not may_be_zero):
             block = f"{format_bytes(self.block_bytes)}, {self.block_size} tokens"
             raise InputError(f"{flag} {capacity} is less than one block ({block}); give more")
         return blocks
+
+    def _blocks(self, capacity: Capacity) -> int:
+        """A capacity in tokens holds that many in every group."""
+        return capacity.blocks(self.block_size, self.block_bytes) * (
+            len(self.groups) if capacity.unit == "tokens" else 1
+        )
+
+    def _check_retention(self) -> None:
+        interval, size = self.settings.prefix_cache_retention_interval, self.block_size
+        if not self.is_uniform and isinstance(interval, int) and interval % size:
+            raise InputError(
+                f"--prefix-cache-retention-interval {interval} is no multiple of the block size, which is {size} "
+                f"tokens for {self.settings.model}; use {-(-interval // size) * size}"
+            )
 
     def _check_model(self) -> None:
         model = self.settings.model
         model.check_parallelism(self.settings.tp)
         if self.settings.kv_dtype == "fp8_ds_mla" and model.attention.kv_heads:
             raise InputError(f"--kv-dtype fp8_ds_mla is for models with latent attention, not {model}; use fp8")
-        if model.sliding_layers:
-            self.notes.append(
-                Note(f"The sliding-window layers of {model} keep KV for every token, as in a uniform pool.")
-            )

@@ -6,6 +6,7 @@ import numpy as np
 
 from kvsim.cache.lru_stack import LruStack
 from kvsim.config.settings import Settings
+from kvsim.deployment.layout import plan_layout
 from kvsim_base.errors import InputError
 from kvsim_policies.request import RequestFacts
 from kvsim_policies.support.future import Uses
@@ -21,14 +22,14 @@ class ReplayInput:
         self.trace = trace.head(settings.limit)
         if self.trace.duration_s / settings.speedup > 1e9:
             raise InputError(f"--speedup {settings.speedup:g} stretches the trace past 30 years; raise it")
-        self.blocks = self.trace.blocks(settings.block_size, settings.speedup, _lookahead_tokens(settings))
-        self.ceilings: dict[str, Column] = {}
+        self.blocks = self.trace.blocks(plan_layout(settings).block_size, settings.speedup, _lookahead_tokens(settings))
+        self.ceilings: dict[object, Column] = {}
         self._speedup = settings.speedup
         self._chunked = {1: self.blocks}
 
     @staticmethod
     def key_of(settings: Settings) -> object:
-        return settings.limit, settings.block_size, settings.speedup, _lookahead_tokens(settings)
+        return settings.limit, plan_layout(settings).block_size, settings.speedup, _lookahead_tokens(settings)
 
     def chunks(self, chunk_blocks: int) -> BlockedTrace:
         """The trace cut into chunks of several blocks."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from kvsim.cache.groups.capped import CappedAttention
 from kvsim.cache.groups.group import LayerGroup
-from kvsim.cache.megatron import MegatronCache
 from kvsim.cache.paged import PagedCache
 from kvsim.cache.tiers.offloading_cache import OffloadingCache
 from kvsim.cache.tiers.tiered_cache import TieredCache
@@ -15,6 +14,7 @@ from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.memory import MemoryPlan
 from kvsim.deployment.tiers import follows_vllms_tier
 from kvsim.engines.engine import Engine, wants_lower_tiers
+from kvsim.engines.layer_groups import hybrid_group, steps_in_flight
 from kvsim.scheduling.decoding import Decoding, FixedAcceptance, RandomAcceptance
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.offloading import OffloadingScheduler
@@ -24,8 +24,8 @@ from kvsim.scheduling.queue import AdmissionWindow, WaitingQueue
 from kvsim.scheduling.tiered import TieredScheduler
 from kvsim.scheduling.vllm import VllmScheduler
 from kvsim_base.errors import InputError
-from kvsim_base.notes import Note, warning
-from kvsim_base.units import GIB, format_bytes
+from kvsim_base.notes import Note
+from kvsim_base.units import GIB
 from kvsim_policies.marconi import Marconi
 from kvsim_policies.token_eviction.cap import TokenCap
 
@@ -44,14 +44,11 @@ class VllmEngine(Engine):
         return {"max_num_seqs": 256, "max_num_batched_tokens": 2048}
 
     def objections(self, settings: Settings) -> Iterator[str]:
-        tiers, model = wants_lower_tiers(settings), settings.model
         if settings.token_eviction and settings.mode == "sequential":
             yield "--token-eviction acts while a request decodes, which sequential mode leaves out; use --mode serving"
         if settings.preemption == "swap" and settings.mode == "sequential":
             yield "nothing is preempted in sequential mode, so --preemption swap cannot act; use --mode serving"
-        if tiers and model.mamba_layers:
-            yield f"the recurrent states of {model} are not modelled below the GPU; leave out lower tiers and swap"
-        if tiers and settings.token_eviction:
+        if wants_lower_tiers(settings) and settings.token_eviction:
             yield "a sequence that has dropped blocks is never copied, so --token-eviction takes no lower tiers or swap"
         if isinstance(settings.cpu_policy.prototype, Marconi):
             yield "marconi scores nodes of its own tree, so it cannot be the --cpu-policy; use flop-efficiency"
@@ -65,8 +62,6 @@ class VllmEngine(Engine):
 
     def memory(self, settings: Settings) -> MemoryPlan:
         memory = MemoryPlan(settings)
-        if settings.model.mamba_layers:
-            _set_aside_states(memory, settings)
         if _token_cap(settings):
             memory.notes.append(
                 Note("A trace has no attention scores, so token eviction drops the oldest blocks that it may.")
@@ -77,17 +72,20 @@ class VllmEngine(Engine):
 
     def cache(self, assembly: Assembly, replica: int) -> PagedCache:
         settings, deployment = assembly.settings, assembly.deployment
-        pool, cap = assembly.gpu_pool(replica), _token_cap(settings)
-        group = CappedAttention(pool, cap) if cap else LayerGroup(pool, settings.block_size)
+        group = self.layer_group(assembly, replica)
         if follows_vllms_tier(settings):
             chunks = assembly.replay.chunks(settings.cpu_chunk_blocks)
             return OffloadingCache(group, assembly.chunk_store(replica), chunks, settings.cpu_prompts_only)
         if deployment.tiers:
             writes_back = settings.cpu_write == "back" and any(tier.cache_blocks for tier in deployment.tiers)
             return TieredCache(group, assembly.tiers(replica), writes_back)
-        if settings.model.mamba_layers:
-            return MegatronCache(group, deployment.memory.state_slots)
         return PagedCache(group)
+
+    def layer_group(self, assembly: Assembly, replica: int) -> LayerGroup:
+        pool, memory = assembly.gpu_pool(replica), assembly.deployment.memory
+        if cap := _token_cap(assembly.settings):
+            return CappedAttention(pool, cap)
+        return LayerGroup(pool, memory.block_size) if memory.is_uniform else hybrid_group(assembly, pool)
 
     def scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
         settings = assembly.settings
@@ -98,7 +96,7 @@ class VllmEngine(Engine):
             watermark_blocks=int(settings.watermark * (assembly.deployment.capacity_blocks + 1)),
             long_prefill_tokens=settings.long_prefill_token_threshold,
             reserves_prompt=settings.reserve_full_isl,
-            depth=settings.async_scheduling_depth if settings.async_scheduling else 1,
+            depth=steps_in_flight(settings),
             foresees_ends=not settings.stop_tokens,
         )
         cache, trace = self.cache(assembly, replica), assembly.replay.blocks
@@ -136,22 +134,3 @@ def _token_cap(settings: Settings) -> TokenCap | None:
         return TokenCap(settings.block_size, sizes.start, sizes.recent, sizes.max, sizes.kvcrush)
     except ValueError as error:
         raise InputError(f"--token-eviction {sizes}: {error}") from None
-
-
-def _set_aside_states(memory: MemoryPlan, settings: Settings) -> None:
-    """Their budget comes out of a capacity in bytes, and on top of one in blocks or tokens."""
-    share, state_bytes = settings.state_fraction, settings.model.state_bytes
-    if settings.capacity is None or settings.capacity.unit == "bytes":
-        memory.capacity_blocks = max(int(memory.capacity_blocks * (1 - share)), 1)
-    kv_bytes = memory.capacity_blocks * memory.block_bytes
-    memory.state_slots = int(kv_bytes * share / (1 - share)) // state_bytes
-    memory.capacity_bytes = kv_bytes + memory.state_slots * state_bytes
-    memory.notes.append(
-        Note(
-            f"{settings.model} is a hybrid, so a hit ends at a stored state ({format_bytes(state_bytes)} each), by "
-            f"Megatron-LM's rules. States get {share:.0%} of the capacity (--state-fraction); those of running "
-            "requests are not counted."
-        )
-    )
-    if memory.state_slots == 0:
-        memory.notes.append(warning("a capacity has no room for one recurrent state, so nothing hits; raise it."))

@@ -121,10 +121,9 @@ class Replica:
             self._growth_ps = batch.growth_ps()
 
     def _carry_out(self, steps: int) -> None:
-        if steps == 0:
-            return
-        stride = steps if self.scheduler.can_decode_at_once(steps) else 1
-        for _ in range(steps // stride):
+        self._jump_steps -= steps
+        while steps:
+            stride: int = self.scheduler.decode_stride(steps)
             self._clock.now_ns = self._completion_ns(0)
             self.scheduler.decode(stride)
             # A quiet step is like those in flight, so they stand for the later ones, with later ends.
@@ -132,7 +131,7 @@ class Replica:
                 step.end_ns = self._completion_ns(stride + place)
             self._work_for(stride, self._jump_ps(stride))
             self._next_step_ps += times(stride, self._growth_ps)
-        self._jump_steps -= steps
+            steps -= stride
 
     def _work_for(self, steps: int, duration_ps: int) -> None:
         self.steps += steps

@@ -75,9 +75,9 @@ class Scheduler:
         """The work of the first quiet step."""
         raise NotImplementedError
 
-    def can_decode_at_once(self, steps: int) -> bool:
-        """Whether one call of `decode` for these quiet steps leaves the cache just as a call for each would."""
-        raise NotImplementedError
+    def decode_stride(self, steps: i64) -> i64:
+        """For how many of the next quiet steps one call of `decode` leaves the cache just as a call for each would."""
+        return steps
 
     def decode(self, steps: i64) -> None:
         """Carries out quiet steps."""

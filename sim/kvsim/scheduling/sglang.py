@@ -122,9 +122,6 @@ class SglangScheduler(Scheduler):
             batch.add_decode(job.computed_tokens, 1, 1, 1)
         return batch
 
-    def can_decode_at_once(self, steps: int) -> bool:
-        return True  # the same leaves go in the same order
-
     def decode(self, steps: i64) -> None:
         self._allocate_decodes(steps)
         for job in self._decoding:

@@ -40,6 +40,7 @@ class VllmScheduler(Scheduler):
         self.waiting = parts.waiting
         self.decoding = parts.decoding
         self.cost = parts.cost
+        self._slides = cache.group.slides
         self.has_news = False  # something has happened since the latest plan
         self._planned: i64 = 0
         self._busy_steps: i64 = 0  # those in flight that have tokens
@@ -73,6 +74,7 @@ class VllmScheduler(Scheduler):
         self._chunk_tokens = limits.long_prefill_tokens if has_rivals else limits.batched_tokens
         self._planned += 1
         self.has_news, self.admits = False, True
+        self.cache.group.start_step()
         self._serve_running(step)
         self.admission_is_over = self.admits and self._admit_waiting(step)
         if step.batch.tokens:
@@ -118,8 +120,15 @@ class VllmScheduler(Scheduler):
             batch.add_decode(job.computed_tokens - job.dropped_tokens, 1, 1, 1)
         return batch
 
-    def can_decode_at_once(self, steps: int) -> bool:
-        return self.pool.batches or self._decodes_fit(steps, self.pool.empty_blocks)
+    def decode_stride(self, steps: i64) -> i64:
+        """A step in which blocks are let go stands alone. So does one that evicts, unless the policy batches."""
+        if self._slides:
+            for job in self.running:
+                steps = min(steps, job.slide_at_tokens - job.tokens)
+        if steps > 1 and not self.pool.batches and not self._decodes_fit(steps, self.pool.empty_blocks):
+            for job in self.running:
+                steps = min(steps, job.allocated_tokens - job.computed_tokens)
+        return max(steps, 1)
 
     def decode(self, steps: i64) -> None:
         for job in self.running:
@@ -127,6 +136,7 @@ class VllmScheduler(Scheduler):
             job.computed_tokens += steps
             job.settled_tokens = job.tokens - 1
             job.cacheable_tokens = job.tokens
+            self.cache.slide(job)
             if job.computed_tokens > job.allocated_tokens:
                 self.cache.grow(job, job.computed_tokens)
         self.pool.step += steps
@@ -150,10 +160,14 @@ class VllmScheduler(Scheduler):
         while index < len(running) and step.batch.tokens < budget:
             job = running[index]
             tokens = self._grantable(job.expected_tokens() + job.drafts - job.computed_tokens, step)
+            if job.is_prefilling:
+                tokens = self.cache.chunk_tokens_from(job, job.computed_tokens, tokens)
             awaits_its_end = self.limits.foresees_ends and job.tokens + job.awaited_samples >= job.final_tokens
-            if job.is_loading or awaits_its_end:
+            if job.is_loading or awaits_its_end or tokens == 0:
                 index += 1
-            elif self._fits(job, tokens):
+                continue
+            self.cache.slide(job)
+            if self._fits(job, tokens):
                 self._grant(job, tokens, step)
                 index += 1
             else:
@@ -212,9 +226,23 @@ class VllmScheduler(Scheduler):
                 del waiting[place]
             elif admission is Admission.PASSED_OVER:
                 place, is_over = place + 1, False
-            else:  # unless the whole prompt is tested, an eviction can shrink what the request must pin
-                return is_over and admission is Admission.NO_ROOM and self.limits.reserves_prompt
+            else:
+                return is_over and admission is Admission.NO_ROOM and self._stays_short(job)
         return is_over
+
+    def _stays_short(self, waiting: Job) -> bool:
+        """Whether a request that lacks blocks will go on lacking them while the others decode.
+
+        Unless its whole prompt is tested, an eviction can shrink what it must pin. And a running request may let go of
+        blocks before it next takes any, though from then on it takes as many as it lets go of.
+        """
+        if not self.limits.reserves_prompt or not self._slides:
+            return self.limits.reserves_prompt
+        group = self.cache.group
+        needed = group.least_blocks_to_admit(waiting.table, waiting)
+        for job in self.running:
+            needed -= group.blocks_behind(job.table, job, job.allocated_tokens - self.depth)
+        return not self._can_spare(needed)
 
     def _try_to_admit(self, job: Job, step: Step) -> Admission:
         return self._admit_if_room(job, self.cache.look_up(job), step)
@@ -234,12 +262,12 @@ class VllmScheduler(Scheduler):
         if job.tokens - hit_tokens == 1 and 0 <= self._padding_from_tokens <= hit_tokens:
             tokens = 1 + self.decoding.draft_tokens
             return tokens if step.batch.tokens + tokens <= self.limits.batched_tokens else 0
-        return self._grantable(job.tokens - hit_tokens, step)
+        return self.cache.chunk_tokens_from(job, hit_tokens, self._grantable(job.tokens - hit_tokens, step))
 
     def _has_room_for(self, job: Job, chunk_end_token: i64) -> bool:
         needed = self.cache.blocks_to_admit(job, chunk_end_token + self.decoding.lookahead_tokens)
         if self.limits.reserves_prompt:
-            needed = max(needed, self.cache.blocks_to_admit(job, job.tokens))
+            needed = max(needed, self.cache.blocks_to_reserve(job))
         return self._can_spare(needed)
 
     def _can_spare(self, blocks: i64) -> bool:
@@ -266,9 +294,9 @@ class VllmScheduler(Scheduler):
 
     def _grant(self, job: Job, tokens: i64, step: Step) -> None:
         start = job.computed_tokens
+        if start + tokens + self.decoding.lookahead_tokens > job.allocated_tokens:
+            self.cache.grow(job, start + tokens + self.decoding.lookahead_tokens)
         step.grant(job, tokens)
-        if job.computed_tokens + self.decoding.lookahead_tokens > job.allocated_tokens:
-            self.cache.grow(job, job.computed_tokens + self.decoding.lookahead_tokens)
         job.cacheable_tokens = min(job.computed_tokens, job.tokens - self.trace.lookahead_tokens)
         if start < job.prompt_tokens:
             # Blocks are cached before they are computed, so a request admitted later in this step can hit them.

@@ -3,7 +3,7 @@
 from kvsim.config.settings import Settings
 from kvsim.deployment.deployment import Deployment
 from kvsim.deployment.kv_copies import copying_notes
-from kvsim.engines import ENGINES
+from kvsim.engines import engine_of
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 
@@ -12,7 +12,7 @@ class Scenario(Deployment):
     """A deployment under an engine's rules. Making one raises InputError if the settings do not go together."""
 
     def __init__(self, settings: Settings) -> None:
-        self.engine = ENGINES[settings.engine]
+        self.engine = engine_of(settings)
         for objection in self.engine.objections(settings):
             raise InputError(objection)
         super().__init__(settings, self.engine.memory(settings))

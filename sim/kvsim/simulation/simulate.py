@@ -8,6 +8,7 @@ import numpy as np
 
 from kvsim.cache.interface import UNSERVABLE, PrefixCache
 from kvsim.cache.records import NEVER
+from kvsim.config.settings import SETTINGS
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.fleet.dispatch import ReplicaView
@@ -51,11 +52,14 @@ def simulate(replay: ReplayInput, scenario: Scenario, progress: Progress = lambd
 def ceiling_tokens(replay: ReplayInput, scenario: Scenario) -> Column:
     """The hits of one unlimited cache that takes the requests one at a time."""
     settings, known = scenario.settings, replay.ceilings
-    rules = settings.engine if settings.model.mamba_layers else "any"  # without states, all engines agree
-    if rules == "any" and rules not in known:
-        known[rules] = np.array(replay.blocks.unlimited_hits())
-    elif rules not in known:
-        unlimited = settings.basic().changed(policy="lru", capacity="unlimited")
+    if scenario.memory.is_uniform and not settings.model.mamba_layers:  # then all engines agree
+        if "any" not in known:
+            known["any"] = np.array(replay.blocks.unlimited_hits())
+        return known["any"]
+    has_groups = not scenario.memory.is_uniform
+    unlimited = settings.basic().changed(policy="lru", capacity="unlimited", hybrid_kv_cache_manager=has_groups)
+    rules = tuple(value for name, value in unlimited.plain().items() if not SETTINGS[name].unmet(unlimited))
+    if rules not in known:
         known[rules] = simulate(replay, Scenario(unlimited)).requests["hit_tokens"]
     return known[rules]
 

@@ -36,7 +36,9 @@ def without_replay(runner: Runner, scenarios: list[Scenario]) -> dict[int, Resul
 def _is_plain(scenario: Scenario) -> bool:
     """Says whether one pass describes this setup. A setting that does not declare itself rules that out."""
     settings = scenario.settings
-    if type(settings.policy.prototype) not in (Lru, Belady) or settings.engine != "vllm" or settings.model.mamba_layers:
+    if type(settings.policy.prototype) not in (Lru, Belady) or settings.engine != "vllm":
+        return False
+    if settings.model.mamba_layers or not scenario.memory.is_uniform:
         return False
     return all(
         setting.harmless or getattr(settings, name) == setting.basic or setting.unmet(settings)

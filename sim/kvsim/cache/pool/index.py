@@ -3,7 +3,7 @@
 from mypy_extensions import i64
 
 from kvsim_policies.run import Run
-from kvsim_traces.blocks import Lane
+from kvsim_traces.blocks import Lane, index_at, segment_end
 
 
 class RunIndex:
@@ -29,6 +29,22 @@ class RunIndex:
             if other.hi >= run.hi:
                 return True
         return False
+
+    def find(self, lane: Lane, position: int) -> Run | None:
+        runs = self.lanes.get(lane)
+        return None if runs is None else Cursor().find(runs, position, position + 1)
+
+    def last_end(self, path: list[Lane], limit: int) -> int:
+        """Where the last of a path's blocks before a limit ends, or 0."""
+        for index in range(index_at(path, limit - 1), -1, -1):
+            runs = self.lanes.get(path[index])
+            if runs is not None:
+                stop, end = segment_end(path, index, limit), 0
+                for slot in range(_first_from(runs, stop)):
+                    end = max(end, runs[slot].hi)
+                if end:
+                    return min(end, stop)
+        return 0
 
     def next_start(self, lane: Lane, position: int, limit: int) -> int:
         """Where the first run after a position starts, or `limit` if that is sooner."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 from kvsim.cache.clock import Clock
 from kvsim.cache.pool.heap import RunQueue, checked_rank
@@ -12,6 +12,8 @@ from kvsim_policies.contract import Policy, PolicyError, hook
 from kvsim_policies.request import RequestListener
 from kvsim_policies.run import Candidates, Release, Run
 from kvsim_traces.blocks import Lane, segment_end
+
+_BEFORE_ALL_TICKS: Final = 1 << 50
 
 
 class EvictionListener:
@@ -54,12 +56,18 @@ class BlockPool:
         self._on_release = hook(policy, "on_release")
         self._on_split = hook(policy, "on_split")
         self._on_evict = hook(policy, "on_evict")
+        self._is_lru = self._rank is None and self._reclaim is None and self._lifetime_ns < 0
         stateless = self._reclaim is None and self._on_evict is None
         self.batches = stateless if policy.batches is None else bool(policy.batches)
 
     def cached_end(self, path: list[Lane], lo: int, hi: int) -> int:
         """Where a path stops being cached, between two positions. Asking does not count as a use of the blocks."""
         return self._walk(path, lo, hi, None, False)
+
+    def last_cached_end(self, path: list[Lane], limit: int) -> int:
+        """Where the last cached block of a path before a limit ends, whatever gaps come before it. 0 if none is."""
+        self.expire()
+        return self.index.last_end(path, limit)
 
     def look_up(self, table: BlockTable, hi: int) -> int:
         """Where `pin` would leave a table's end. It counts the idle blocks before that in `table.idle_hits`."""
@@ -72,14 +80,22 @@ class BlockPool:
 
     def grow(self, table: BlockTable, end: int) -> None:
         """Extends a table with blocks that are not cached yet. The caller has seen that enough are free."""
-        blocks = end - table.end
+        self.take(end - table.end)
+        table.end = end
+
+    def take(self, blocks: int) -> None:
+        """Hands out empty blocks, evicting if need be."""
         if blocks > self.empty_blocks:
             self.expire()
         if blocks > self.empty_blocks:
             self._make_room(blocks - self.empty_blocks)
         self.empty_blocks -= blocks
         self.free_blocks -= blocks
-        table.end = end
+
+    def give_back(self, blocks: int) -> None:
+        """Takes back blocks that were never cached."""
+        self.empty_blocks += blocks
+        self.free_blocks += blocks
 
     def cache_blocks(self, table: BlockTable, hi: int) -> None:
         """Makes a table's blocks up to `hi` findable."""
@@ -102,12 +118,15 @@ class BlockPool:
 
     def release(self, table: BlockTable) -> None:
         """Lets go of all of a table's blocks, last first."""
+        self.announce_release(table)
+        self.unpin(table, True)
+
+    def announce_release(self, table: BlockTable) -> None:
         if self._on_release is not None:
             path = table.path.copy()  # the policy may do with it as it likes
             self._on_release(
                 Release(table.request, path, table.cached, table.prompt_tokens, table.output_tokens, self.free_blocks)
             )
-        self.unpin(table, True)
 
     def split_off(self, table: BlockTable, at: int) -> BlockTable:
         """Moves a table's blocks before `at` into a table of their own."""
@@ -128,8 +147,7 @@ class BlockPool:
 
     def unpin(self, table: BlockTable, keep: bool) -> None:
         """Lets go of blocks without ending a request. Without `keep`, those that nobody else pins are emptied."""
-        self.empty_blocks += table.end - table.cached
-        self.free_blocks += table.end - table.cached
+        self.give_back(table.end - table.cached)
         self._tick += 1
         runs = table.runs
         index = len(runs) - 1
@@ -154,6 +172,15 @@ class BlockPool:
                 child = run
         runs.clear()
         table.cached = table.end = table.lo
+
+    def demote(self, lane: Lane, position: int) -> None:
+        """Under plain LRU, makes an idle run of one block go before all that were not demoted earlier."""
+        run = self.index.find(lane, position)
+        if self._is_lru and run is not None and run.is_candidate:
+            self._tick += 1
+            self._queue(run.queue).remove(run)
+            run._tick = self._tick - _BEFORE_ALL_TICKS
+            self._queue(run.queue).push(run)
 
     def expire(self) -> None:
         """Empties what has outlived the policy's `lifetime_s`."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin, load_plugin, parse_pairs
 from kvsim_base import units
-from kvsim_base.options import integer, lower_case, number, option
+from kvsim_base.options import integer, lower_case, number, option, switch
 from kvsim_base.units import Capacity
 from kvsim_policies import POLICIES
 from kvsim_policies.contract import Policy
@@ -37,6 +37,10 @@ def _token_eviction(wanted: object) -> TokenEviction:
     return TokenEviction(**{key: integer(0)(value) for key, value in pairs.items()})
 
 
+def _retention_interval(wanted: object) -> int | str:
+    return "all" if str(wanted).lower() in ("all", "none", "null") else int(integer(0)(wanted))
+
+
 @dataclass(frozen=True)
 class CacheSettings:
     policy: Plugin[Policy] = option(
@@ -55,12 +59,35 @@ class CacheSettings:
     )
     block_size: int = option(16, integer(1, 1 << 20), "Tokens in a block of the pool.", _GROUP, harmless=True)
     engine: str = option("vllm", lower_case, "Whose rules to follow; see `kvsim list engines`.", _GROUP, harmless=True)
-    state_fraction: float = option(
-        0.5,
-        number(0.001, 0.999),
-        "The share of a hybrid model's capacity that holds recurrent states.",
+    hybrid_kv_cache_manager: bool = option(
+        True,
+        switch,
+        "Give window and recurrent layers groups of their own. Without, all layers keep every token.",
         _GROUP,
-        needs=(when.HYBRID, when.engine("vllm")),
+        needs=when.engine("vllm"),
+        harmless=True,
+        before=False,
+    )
+    prefix_cache_retention_interval: int | str = option(
+        0,
+        _retention_interval,
+        "Also keep windows and states at each multiple of this many tokens; 0 is off, `all` keeps every one.",
+        _GROUP,
+        needs=(when.SPARSE_LAYERS, when.HYBRID_MANAGER),
+    )
+    prefill_checkpoint: bool = option(
+        True,
+        switch,
+        "The kernels can save a recurrent state in the middle of a chunk.",
+        _GROUP,
+        needs=(when.HYBRID, when.HYBRID_MANAGER),
+    )
+    state_fraction: float | None = option(
+        None,
+        number(0.001, 0.999),
+        "Selects Megatron-LM's rules, with this share of the capacity for recurrent states. Default there: 0.5.",
+        _GROUP,
+        needs=(when.HYBRID, when.engine("vllm", "megatron")),
     )
     token_eviction: TokenEviction | None = option(
         None,

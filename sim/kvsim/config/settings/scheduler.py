@@ -9,7 +9,7 @@ from kvsim.scheduling.orders import QUEUE_ORDERS, QueueOrder
 from kvsim_base.options import integer, number, option, switch
 
 _GROUP = "Scheduler, as in vLLM"
-_VLLM = when.SERVING, when.engine("vllm")
+_VLLM = when.SERVING, when.engine("vllm", "megatron")
 
 
 def _queue_order(wanted: object) -> Plugin[QueueOrder]:

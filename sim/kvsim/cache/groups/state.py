@@ -1,0 +1,192 @@
+"""Recurrent layers, such as Mamba's and gated delta nets. Compiled."""
+
+from typing import cast
+
+from mypy_extensions import i64, mypyc_attr
+
+from kvsim.cache.groups.conversations import NO_STATE, BlockName, Conversations
+from kvsim.cache.groups.sparse import KEEP_ALL, SparseGroup, SparseTable
+from kvsim.cache.pool.pool import BlockPool
+from kvsim.cache.pool.table import BlockTable
+from kvsim.cache.sequence import ENDLESS_TOKENS, Sequence
+from kvsim_traces.blocks import Lane, index_at
+
+
+class StateRules:
+    """What the kernels and the scheduler allow."""
+
+    def __init__(self, checkpoints: bool, splits_blocks: bool, steps_in_flight: i64, lookahead_tokens: i64) -> None:
+        self.checkpoints = checkpoints  # the kernels can save one state in the middle of a chunk
+        self.splits_blocks = splits_blocks  # a block is longer than any chunk may be
+        self.steps_in_flight = steps_in_flight
+        self.lookahead_tokens = lookahead_tokens  # a drafter's, which need no state
+
+
+@mypyc_attr(acyclic=True)
+class StateTable(SparseTable):
+    def __init__(self, request: int, path: list[Lane], prompt_tokens: int) -> None:
+        super().__init__(request, path, prompt_tokens)
+        self.uncached: list[int] = []  # the positions of its uncached blocks, in order
+        self.tip_blocks: i64 = 0  # where the deepest state that it has cached ends
+
+
+class RecurrentState(SparseGroup):
+    """Block j holds the state after j + 1 blocks of tokens. One exists only where a chunk ended, or at a checkpoint."""
+
+    def __init__(self, pool: BlockPool, block_size: i64, interval_blocks: i64, rules: StateRules) -> None:
+        super().__init__(pool, block_size, interval_blocks)
+        self._rules = rules
+        self._conversations = Conversations(pool)
+        self._fresh: set[BlockName] = set()  # the states that the step being planned has yet to compute
+
+    def needed_from(self, tokens: i64) -> i64:
+        return max(tokens - 1, 0) // self.block_size
+
+    def new_table(self, sequence: Sequence, path: list[Lane]) -> BlockTable:
+        return StateTable(sequence.request.index, path, sequence.prompt_tokens)
+
+    def peak_blocks(self, prefill_tokens: i64, final_tokens: i64) -> i64:
+        for_each_chunk = 2 if self._rules.checkpoints else 1
+        return min(self.blocks_for(final_tokens), max(1 + self._rules.steps_in_flight * for_each_chunk, 3))
+
+    def resume_point(self, path: list[Lane], most_blocks: i64) -> i64:
+        return self.pool.last_cached_end(path, most_blocks)
+
+    # Where chunks end.
+
+    def start_step(self) -> None:
+        if self._fresh:
+            self._fresh.clear()
+
+    def chunk_end(self, table: BlockTable, sequence: Sequence, start: i64, end: i64) -> i64:
+        size, prefill_end = self.block_size, _prefill_end(sequence)
+        if table.end == 0 and self._fresh and _name(table, start // size) in self._fresh:
+            return start
+        if start >= prefill_end:
+            return end
+        is_direct = end >= prefill_end and self._can_checkpoint(start, prefill_end)
+        if end < prefill_end and (end // size * size > start or not self._rules.splits_blocks):
+            end = max(end // size * size, start)
+        end = _stop_at(sequence.junction_blocks * size, start, end)
+        if is_direct:
+            return end
+        end = _stop_at((sequence.tokens - 1) // size * size, start, end)
+        return _stop_at(self.blocks_for(start) * size, start, end)
+
+    def _can_checkpoint(self, start: i64, end: i64) -> bool:
+        size = self.block_size
+        return self._rules.checkpoints and start % size == 0 and (end - 1) // size * size > start
+
+    # Taking blocks.
+
+    def blocks_to_admit(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
+        hit, end = sequence.hit_blocks, tokens - self._rules.lookahead_tokens
+        return self._new_blocks(sequence, hit, hit * self.block_size, end) + table.idle_hits
+
+    def blocks_to_reserve(self, table: BlockTable, sequence: Sequence) -> i64:
+        return self.blocks_to_admit(table, sequence, sequence.tokens + self._rules.lookahead_tokens)
+
+    def least_blocks_to_admit(self, table: BlockTable, sequence: Sequence) -> i64:
+        return 1
+
+    def blocks_to_grow(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
+        return self._new_blocks(sequence, table.end, sequence.computed_tokens, tokens - self._rules.lookahead_tokens)
+
+    def grow(self, table: BlockTable, sequence: Sequence, tokens: i64) -> None:
+        if blocks := self.blocks_to_grow(table, sequence, tokens):
+            own, end = _states(table), self.blocks_for(tokens - self._rules.lookahead_tokens)
+            self.take(own, blocks)
+            for position in range(end - blocks, end):
+                own.uncached.append(position)
+            table.end = end
+
+    def _new_blocks(self, sequence: Sequence, have_blocks: i64, start: i64, end: i64) -> i64:
+        """A chunk of a prefill needs its last state, and perhaps a checkpoint in the block before that."""
+        blocks, prefill_end = max(self.blocks_for(end) - have_blocks, 0), _prefill_end(sequence)
+        if start >= prefill_end:
+            return blocks
+        has_checkpoint = self._can_checkpoint(start, end) and (end >= prefill_end or self.interval_blocks != 0)
+        return min(blocks, 2 if has_checkpoint else 1)
+
+    # Caching states, and letting go of them.
+
+    def cache_blocks(self, table: BlockTable, sequence: Sequence, tokens: i64) -> None:
+        own = _states(table)
+        tip_blocks = own.tip_blocks
+        self._cache_kept(own, sequence, tokens // self.block_size)
+        if own.tip_blocks > tip_blocks:
+            self._fresh.update([_name(own, stretch.end) for stretch in own.stretches if stretch.end > tip_blocks])
+
+    def slide_at_tokens(self, table: BlockTable, sequence: Sequence) -> i64:
+        own = _states(table)
+        first: i64 = own.stretches[0].lo if own.stretches else ENDLESS_TOKENS
+        if own.uncached:
+            first = min(first, own.uncached[0])
+        return (first + 2) * self.block_size if self._is_held(sequence, first) else (first + 1) * self.block_size + 1
+
+    def blocks_behind(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
+        own, lo = _states(table), self._keeps_from(sequence, tokens)
+        return sum(stretch.lo < lo for stretch in own.stretches) + sum(position < lo for position in own.uncached)
+
+    def slide(self, table: BlockTable, sequence: Sequence) -> None:
+        own, lo = _states(table), self._keeps_from(sequence, sequence.settled_tokens)
+        self._cache_kept(own, sequence, lo)
+        for index in range(len(own.stretches) - 1, -1, -1):
+            if own.stretches[index].lo < lo:
+                self.pool.unpin(own.stretches.pop(index), True)
+        while own.uncached and own.uncached[0] < lo:
+            own.uncached.pop(0)
+            self.give_back(own, 1)
+
+    def prepare_release(self, table: BlockTable, sequence: Sequence) -> None:
+        own = _states(table)
+        self._cache_kept(own, sequence, sequence.cacheable_tokens // self.block_size)
+        last_full = sequence.settled_tokens // self.block_size - 1
+        if self._is_held(sequence, last_full) and last_full in own.uncached:
+            self._cache_state(own, last_full)
+
+    def let_go(self, table: BlockTable, sequence: Sequence) -> None:
+        if sequence.has_answered():
+            hit, tip = _name(table, sequence.hit_blocks), _name(table, _states(table).tip_blocks)
+            self._conversations.finish_turn(hit, tip, _name(table, sequence.junction_blocks))
+        super().let_go(table, sequence)
+
+    def _is_held(self, sequence: Sequence, position: i64) -> bool:
+        """A state that the answer completed is held until the next is complete, for the next turn to resume from."""
+        return position >= sequence.prompt_tokens // self.block_size and self.interval_blocks != KEEP_ALL
+
+    def _keeps_from(self, sequence: Sequence, tokens: i64) -> i64:
+        last_full = tokens // self.block_size - 1
+        return last_full if self._is_held(sequence, last_full) else self.needed_from(tokens)
+
+    def _cache_kept(self, table: StateTable, sequence: Sequence, hi: i64) -> None:
+        if hi > table.cached:
+            for position in table.uncached.copy():
+                if table.cached <= position < hi and self.next_kept_boundary(sequence, position) == position + 1:
+                    self._cache_state(table, position)
+            table.cached = hi
+
+    def _cache_state(self, table: StateTable, position: i64) -> None:
+        table.uncached.remove(position)
+        self.cache_stretch(table, position, position + 1)
+        if position < table.tip_blocks:
+            table.stretches.sort(key=lambda stretch: stretch.lo)
+        table.tip_blocks = max(table.tip_blocks, position + 1)
+
+
+def _states(table: BlockTable) -> StateTable:
+    return cast(StateTable, table)
+
+
+def _prefill_end(sequence: Sequence) -> i64:
+    """After a preemption the answer so far is computed again, all but its last token."""
+    return max(sequence.prompt_tokens, sequence.tokens - 1)
+
+
+def _stop_at(stop: i64, start: i64, end: i64) -> i64:
+    return stop if start < stop < end else end
+
+
+def _name(table: BlockTable, blocks: i64) -> BlockName:
+    """Of the state after this many blocks."""
+    return (table.path[index_at(table.path, blocks - 1)], blocks - 1) if blocks else NO_STATE
