@@ -23,7 +23,7 @@ class SchedulerSettings:
         integer(1),
         "The token budget of a step. Default: the engine's, for the GPU.",
         _GROUP,
-        needs=when.GPU_IN_USE,
+        needs=when.CHUNKS,
         harmless=True,
     )
     max_num_seqs: int = option(
