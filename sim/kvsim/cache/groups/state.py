@@ -27,6 +27,7 @@ class StateTable(SparseTable):
     def __init__(self, request: int, path: list[Lane], prompt_tokens: int) -> None:
         super().__init__(request, path, prompt_tokens)
         self.uncached: list[int] = []  # the positions of its uncached blocks, in order
+        self.checkpoint_blocks: i64 = 0  # where its latest checkpoint is
         self.tip_blocks: i64 = 0  # where the deepest state that it has cached ends
 
 
@@ -99,6 +100,8 @@ class RecurrentState(SparseGroup):
             for position in range(end - blocks, end):
                 own.uncached.append(position)
             table.end = end
+            if blocks == 2:
+                own.checkpoint_blocks = end - 1
 
     def _new_blocks(self, sequence: Sequence, have_blocks: i64, start: i64, end: i64) -> i64:
         """A chunk of a prefill needs its last state, and perhaps a checkpoint in the block before that."""
@@ -112,10 +115,10 @@ class RecurrentState(SparseGroup):
 
     def cache_blocks(self, table: BlockTable, sequence: Sequence, tokens: i64) -> None:
         own = _states(table)
-        tip_blocks = own.tip_blocks
+        before = len(own.stretches)
         self._cache_kept(own, sequence, tokens // self.block_size)
-        if own.tip_blocks > tip_blocks:
-            self._fresh.update([_name(own, stretch.end) for stretch in own.stretches if stretch.end > tip_blocks])
+        for index in range(before, len(own.stretches)):
+            self._fresh.add(_name(own, own.stretches[index].end))
 
     def slide_at_tokens(self, table: BlockTable, sequence: Sequence) -> i64:
         own = _states(table)
@@ -159,10 +162,17 @@ class RecurrentState(SparseGroup):
         last_full = tokens // self.block_size - 1
         return last_full if self._is_held(sequence, last_full) else self.needed_from(tokens)
 
+    def _is_kept(self, table: StateTable, sequence: Sequence, boundary: i64) -> bool:
+        if boundary == table.checkpoint_blocks and boundary * self.block_size == sequence.prompt_tokens:
+            # After a preemption vLLM does not know a checkpoint for the prompt's end.
+            interval = 1 if self.interval_blocks == KEEP_ALL else self.interval_blocks
+            return boundary == sequence.junction_blocks or (interval > 0 and boundary % interval == 0)
+        return self.next_kept_boundary(sequence, boundary - 1) == boundary
+
     def _cache_kept(self, table: StateTable, sequence: Sequence, hi: i64) -> None:
         if hi > table.cached:
             for position in table.uncached.copy():
-                if table.cached <= position < hi and self.next_kept_boundary(sequence, position) == position + 1:
+                if table.cached <= position < hi and self._is_kept(table, sequence, position + 1):
                     self._cache_state(table, position)
             table.cached = hi
 
