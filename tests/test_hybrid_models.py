@@ -21,7 +21,7 @@ RUNS = [
     for golden in json.loads(path.read_text())["runs"]
     if golden["policy"] in POLICY_OF
 ]
-HYBRID = {"model": "nemotron-h-8b"}
+HYBRID = {"engine": "megatron", "model": "nemotron-h-8b"}
 
 
 @functools.cache

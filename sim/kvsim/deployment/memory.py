@@ -26,8 +26,9 @@ class MemoryPlan:
             self.capacity_blocks = self.blocks_of("--capacity", settings.capacity, may_be_zero=False)
         self.capacity_bytes = self.capacity_blocks * self.block_bytes
         self.notes += capacity_notes(settings, self.capacity_bytes)
-        self.state_slots = 0
-        """The recurrent states that a budget of their own holds, where there is one."""
+        state_groups = sum(group.kind == "state" for group in self.groups)
+        self.state_slots = self.capacity_blocks // state_groups if state_groups else 0
+        """The most recurrent states, of all layers, that there is room for."""
 
     def blocks_of(self, flag: str, capacity: Capacity | None, may_be_zero: bool = True) -> int:
         blocks = self._blocks(capacity) if capacity else 0
