@@ -1,3 +1,4 @@
+import os
 import sys
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ from hypothesis import settings
 from helpers import SAMPLES
 from kvsim.cli import main
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # an unknown model id must never reach the network
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

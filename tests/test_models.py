@@ -43,7 +43,8 @@ def test_presets(name):
 
 def test_state_bytes():
     assert load_model("jamba-1.5-mini").state_bytes == 8_716_288
-    assert load_model("nemotron-h-8b").state_bytes == 51_806_208
+    assert load_model("nemotron-h-8b").state_bytes == 102_137_856
+    assert load_model("nemotron-h-8b").state_bytes_at_16_bits == 51_806_208
 
 
 def test_parallelism_and_element_size():
@@ -92,8 +93,8 @@ def test_a_config_as_people_save_it(tmp_path, encoding):
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"num_hidden_layers": -2}, "num_hidden_layers is -2"),
         ({"head_dim": float("nan")}, "is nan"),
-        ({"layer_types": ["linear_attention"]}, "'linear_attention' are not modelled"),
-        ({"mamba_d_state": 16}, "does not say which"),
+        ({"layer_types": ["conv"] * 32}, "'conv' are not modelled"),
+        ({"mamba_d_state": 16}, "'mamba_d_state' bears on the KV cache"),
     ],
 )
 def test_bad_configs(tmp_path, more, cause):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from kvsim.config.settings import Settings
-from kvsim.costs.hf_config import presets
+from kvsim.costs.hf_config import files_of, presets
 from kvsim_base.sources import DATA_FILE
 
 
@@ -19,10 +19,10 @@ def input_files(trace: Iterable[object], reading: Mapping[str, object], grid: It
 
 
 def model_files(names: Iterable[str]) -> list[Path]:
-    """Lists the `config.json` of each model that is no preset."""
+    """Lists the `config.json` of each model that is no preset, and its quantization file."""
     known = presets()
     places = [Path(name).expanduser() for name in names if name.lower() not in known]
-    return [place / "config.json" if place.is_dir() else place for place in places]
+    return [file for place in places for file in files_of(place)]
 
 
 def _trace_files(path: str | os.PathLike[str]) -> list[Path]:

@@ -40,7 +40,7 @@ class MegatronEngine(VllmEngine):
 
 def _set_aside_states(memory: MemoryPlan, settings: Settings) -> None:
     """Their budget comes out of a capacity in bytes, and on top of one in blocks or tokens."""
-    share, state_bytes = settings.state_fraction or _STATE_FRACTION, settings.model.state_bytes
+    share, state_bytes = settings.state_fraction or _STATE_FRACTION, settings.model.state_bytes_at_16_bits
     if settings.capacity is None or settings.capacity.unit == "bytes":
         memory.capacity_blocks = max(int(memory.capacity_blocks * (1 - share)), 1)
     kv_bytes = memory.capacity_blocks * memory.block_bytes

@@ -16,6 +16,6 @@ class Scenario(Deployment):
         for objection in self.engine.objections(settings):
             raise InputError(objection)
         super().__init__(settings, self.engine.memory(settings))
-        self.notes = self.memory.notes + copying_notes(settings)
+        self.notes = [*settings.model.notes, *self.memory.notes, *copying_notes(settings)]
         if settings.cpu_shared and self.tiers and settings.fleet_size > 1 and settings.mode == "serving":
             self.notes.append(Note("A shared tier is reached over each replica's PCIe link; no network is modelled."))

@@ -1,0 +1,1 @@
+"""Reads a model's `config.json` into layers, each of which knows its own weights, cache and FLOPs."""

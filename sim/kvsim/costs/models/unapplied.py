@@ -1,0 +1,50 @@
+"""Keys that change a model's geometry. One that a file sets and no layer used must not pass in silence."""
+
+import fnmatch
+import re
+
+from kvsim.costs.models.config import Config
+from kvsim_base.errors import brief
+from kvsim_base.keys import squash
+
+
+def _matcher(keys: str) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate("*".join(map(squash, key.split("*")))) for key in keys.split()))
+
+
+_CHANGE_THE_CACHE = _matcher("""
+    layer_types layers_block_type hybrid_override_pattern hybrid_layer_pattern attn_type_list full_attention_interval
+    attn_layer_* linear_attn_config block_configs per_layer_config num_kv_shared_layers
+    cross_attention_layers sliding_window* max_window_layers attention_chunk_size no_rope_layer* compress_ratios
+    compress_rate* kv_lora_rank v_head_dim global_head_dim num_global_key_value_heads swa_* index_* indexer_types
+    sparse_attention_config dsa_config linear_* mamba_* ssm_* multi_query* kv_channels kv_cache_scheme
+    kv_cache_quant_algo num_key_value_heads_per_layer interleaved_sliding_window full_attn_idxs use_cla
+""")
+_CHANGE_THE_WEIGHTS = _matcher("""
+    moe_latent_size routed_expert_hidden_size mlp_layer_types moe_layer_freq first_k_dense_replace
+    interleave_moe_layer_step intermediate_size_mlp dense_intermediate_size enable_moe_block num_experts_per_tok*
+    top_k_experts num_shared_experts n_shared_experts share_expert_dim moe_intermediate_size expert_dtype
+    moe_quant_algo quant_method quant_algo quantization num_attention_heads_per_layer attn_output_gate
+    mla_use_output_gate gating attention_k_eq_v o_lora_rank hc_mult use_double_wide_mlp hidden_size_per_layer_input
+    padded_vocab_size num_sliding_attention_heads
+""")
+# These match the lists above by their first word alone. The types of states count only where vLLM reads them.
+_CHANGE_NOTHING = _matcher("""
+    *_bias *_act mamba_chunk_size mamba_dt_m* mamba_dt_limit mamba_dt_init_floor mamba_norm_before_gate
+    mamba_rms_norm mamba_ssm_dtype mamba_ssm_cache_dtype indexer_rope_interleave index_share_for_mtp_iteration
+    swa_rope_theta
+""")
+
+
+def check_all_applied(config: Config) -> None:
+    """Refuses the file if such a key bears on the cache, and warns if it bears only on weights and FLOPs."""
+    for key in config.unused():
+        if _CHANGE_NOTHING.match(squash(key)):
+            continue
+        if _CHANGE_THE_CACHE.match(squash(key)):
+            raise config.error(
+                f"{brief(key)} bears on the KV cache, and kvsim cannot apply it to this model; "
+                "remove the key to simulate the model without it"
+            )
+        if _CHANGE_THE_WEIGHTS.match(squash(key)):
+            config.warn(f"{brief(key)} is not applied, so the weights and FLOPs may be wrong")
