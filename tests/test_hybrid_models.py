@@ -62,7 +62,7 @@ def test_a_hybrid_is_never_simulated_in_silence():
     [
         ({"engine": "marconi", "mode": "serving"}, "no serving mode"),
         ({"engine": "sglang", "policy": "arc"}, "evicts whole leaves"),
-        ({"engine": "sglang", **HYBRID}, "no recurrent states"),
+        (HYBRID | {"engine": "sglang"}, "no recurrent states"),
         ({"engine": "marconi", "model": "llama-3.1-8b"}, "has no Mamba layers"),
         ({"engine": "marconi", "policy": "lfu"}, "has its own eviction"),
         ({"engine": "marconi"}, "does not hold the answers"),

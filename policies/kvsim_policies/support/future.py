@@ -12,12 +12,21 @@ from kvsim_policies.run import Run
 from kvsim_traces.blocks import BlockedTrace, Lane, Request
 
 
-class _Use:
-    """One request's lookup of a lane's blocks up to `end`."""
+class Needs:
+    """By request, where the blocks that it needs of one layer group start and end."""
 
-    def __init__(self, request: i64, place: i64, end: i64, needs_blocks: i64, later: _Use | None) -> None:
+    def __init__(self, starts: list[int], ends: list[int]) -> None:
+        self.starts = starts
+        self.ends = ends
+
+
+class _Use:
+    """One request's lookup of a lane's blocks from `start` up to `end`."""
+
+    def __init__(self, request: i64, place: i64, start: i64, end: i64, needs_blocks: i64, later: _Use | None) -> None:
         self.request = request
         self.place = place  # in the order in which requests are expected
+        self.start = start
         self.end = end
         self.needs_blocks = needs_blocks
         self.later = later  # the next use of the lane
@@ -27,26 +36,39 @@ class _Use:
 
 
 class Uses:
-    """Every lookup of a trace, by lane, in the order in which its requests are expected."""
+    """Every lookup of a trace, by lane, in the order in which its requests are expected.
 
-    def __init__(self, blocks: BlockedTrace, expected: list[Request]) -> None:
+    Without `groups`, a request needs its whole prompt. With them, each group's lanes follow those of the one before.
+    """
+
+    def __init__(self, blocks: BlockedTrace, expected: list[Request], groups: list[Needs] | None = None) -> None:
         self.requests = len(blocks.requests)
-        self.first: list[_Use | None] = [None] * blocks.lane_count
-        size = blocks.block_size
-        newest_lanes = list(accumulate([request.tip.id for request in expected], max, initial=-1))
-        for place in range(len(expected) - 1, -1, -1):
-            request = expected[place]
-            if place % 1024 == 0:
-                heed_ctrl_c()
-            end = (request.prompt_tokens - 1) // size
-            needs_blocks = (request.reusable_tokens + size - 1) // size
-            lane: Lane | None = request.tip
-            while lane is not None:
-                if lane.first < end:
-                    if lane.id <= newest_lanes[place]:  # no cache has a lane before its first request
-                        self.first[lane.id] = _Use(request.index, place, end, needs_blocks, self.first[lane.id])
-                    end = lane.first
-                lane = lane.parent
+        self.first: list[_Use | None] = []
+        if groups is None:
+            ends = [(request.prompt_tokens - 1) // blocks.block_size for request in blocks.requests]
+            groups = [Needs([0] * self.requests, ends)]
+        for needs in groups:
+            self.first += _first_uses(blocks, expected, needs)
+
+
+def _first_uses(blocks: BlockedTrace, expected: list[Request], needs: Needs) -> list[_Use | None]:
+    first: list[_Use | None] = [None] * blocks.lane_count
+    size = blocks.block_size
+    newest_lanes = list(accumulate([request.tip.id for request in expected], max, initial=-1))
+    for place in range(len(expected) - 1, -1, -1):
+        request = expected[place]
+        if place % 1024 == 0:
+            heed_ctrl_c()
+        start, end = needs.starts[request.index], needs.ends[request.index]
+        needs_blocks = (request.reusable_tokens + size - 1) // size
+        lane: Lane | None = request.tip
+        while lane is not None and start < end:
+            if lane.first < end:
+                if lane.id <= newest_lanes[place]:  # no cache has a lane before its first request
+                    first[lane.id] = _Use(request.index, place, start, end, needs_blocks, first[lane.id])
+                end = lane.first
+            lane = lane.parent
+    return first
 
 
 class Future(RequestListener):
@@ -76,17 +98,17 @@ class Future(RequestListener):
 
     def urgency(self, run: Run) -> int:
         """Minus the place of the next request to look up the run's last block, or of one after the last."""
-        use = self._reaching(self._pending(run.lane), run.hi - 1)
+        use = self._reaching(self._pending(run.lane), run.hi - 1, run.hi)
         return -self._never if use is None or run.is_copy else -use.place
 
     def last_change(self, run: Run) -> int:
         """The last position in the run at which the next use differs from the block's before; else `run.lo`."""
         position = run.lo
-        use = self._reaching(self._pending(run.lane), position)
+        use = self._reaching(self._pending(run.lane), position, run.hi)
         while use is not None and use.end < run.hi:
             position = use.end
-            use = self._reaching(use.further, position)
-        return position
+            use = self._reaching(use.further, position, run.hi)
+        return position if use is None or use.start <= position else use.start
 
     def _is_past(self, request: i64) -> bool:
         """Whether it has been admitted here, or has gone elsewhere while a later arrival was admitted here."""
@@ -107,12 +129,12 @@ class Future(RequestListener):
         self._upcoming[lane.id] = use
         return use
 
-    def _reaching(self, use: _Use | None, position: i64) -> _Use | None:
-        """The first use from this one on that covers the position, by a request that this cache will serve."""
+    def _reaching(self, use: _Use | None, lo: i64, hi: i64) -> _Use | None:
+        """The first use from this one on of any block from `lo` up to `hi`, by a request that this cache will serve."""
         while use is not None:
-            if use.end <= position:
+            if use.end <= lo:
                 use = use.further
-            elif not self._will_come(use):
+            elif use.start >= hi or not self._will_come(use):
                 use = use.later
             else:
                 break

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kvsim.config.settings import Settings
+from kvsim.deployment.layout import plan_layout
 from kvsim.results.study import Study
 from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
@@ -13,21 +14,21 @@ from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError
 
 _PRECISION = 0.01
-_STATES_ALLOWANCE = 4  # a hybrid's states take room that the blocks do not show
+_STATES_ALLOWANCE = 4  # by Megatron-LM's rules, a hybrid's states take room that the blocks do not show
 
 
 def capacity_range(sweep: Sweep, points: list[Settings], count: int) -> list[str]:
     """Chooses capacities in even ratios, from the longest request up to where LRU reaches the ceiling."""
-    longest = most = 1
+    longest = most = size = 1
     for settings in points:
         try:
-            stack, size = sweep.runner.replay_input(settings).lru_stack, settings.block_size
+            stack, layout = sweep.runner.replay_input(settings).lru_stack, plan_layout(settings)
         except InputError:  # this setup's rows will say why
             continue
-        allowance = _STATES_ALLOWANCE if settings.model.mamba_layers else 1
-        longest = max(longest, stack.longest_blocks * size)
-        most = max(most, (stack.ample_blocks + stack.longest_blocks) * size * allowance)
-    size = max(settings.block_size for settings in points)
+        allowance = _STATES_ALLOWANCE if settings.model.mamba_layers and layout.is_uniform else 1
+        size = max(size, layout.block_size)
+        longest = max(longest, stack.longest_blocks * layout.block_size)
+        most = max(most, (stack.ample_blocks + stack.longest_blocks) * layout.block_size * allowance)
     least = max(min(max(longest, most // 4096), most // 16), size)
     blocks = np.ceil(np.geomspace(least, most, count).round() / size).astype(np.int64)
     return [f"{tokens}tokens" for tokens in np.unique(blocks) * size]
@@ -84,6 +85,6 @@ def sizing_rows(sweep: Sweep, study: Study, share: float) -> list[dict[str, Any]
 
 
 def _never_full(sweep: Sweep, settings: Settings) -> int:
-    trace = sweep.runner.trace
-    blocks = int((trace.prompt_tokens + trace.output_tokens).sum()) // settings.block_size + len(trace)
-    return blocks * (1024 if settings.model.mamba_layers else 1)
+    trace, layout = sweep.runner.trace, plan_layout(settings)
+    blocks = int((trace.prompt_tokens + trace.output_tokens).sum()) // layout.block_size + len(trace)
+    return blocks * (1024 if settings.model.mamba_layers else len(layout.groups))

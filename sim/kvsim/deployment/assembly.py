@@ -15,6 +15,7 @@ from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
 from kvsim.costs.step import StepCost
 from kvsim.deployment.deployment import Deployment
+from kvsim.deployment.foresight import group_needs
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS, TierPlan, transfer_steps
 from kvsim.fleet.dispatch import Dispatcher, ReplicaView
@@ -25,8 +26,10 @@ from kvsim.scheduling.transfer_timing import LinkTiming, StepTiming, TransferTim
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
 from kvsim_policies.request import RequestHooks, RequestListener
-from kvsim_policies.support.future import Future, Uses
+from kvsim_policies.support.future import Future, Needs, Uses
 from kvsim_policies.support.tier_policy import TierPolicy
+from kvsim_traces.blocks import BlockedTrace
+from kvsim_traces.trace import Column
 
 P = TypeVar("P", bound=Policy)
 
@@ -42,6 +45,8 @@ class Assembly:
         self.records = Records(len(replay.trace))
         self.expected_order: list[int] | None = None
         """The order in which an offline policy is told that requests come, if not that of the trace."""
+        self.resume_tokens: Column | None = None
+        """With layer groups, where an offline policy is told that each request will resume."""
         self._uses: dict[int, Uses] = {}  # by the blocks in a chunk
         self._shared_store: ChunkStore | None = None
         self._shared: dict[str, tuple[Tier, Link, Link]] = {}
@@ -57,9 +62,7 @@ class Assembly:
 
     @functools.cached_property
     def group_lanes(self) -> list[GroupLanes]:
-        """For each layer group. The first of full attention goes by the trace's own lanes."""
-        groups = self.deployment.memory.groups
-        numbered = sorted(range(len(groups)), key=lambda index: groups[index].kind != "full")
+        groups, numbered = self.deployment.memory.groups, self._numbered_groups()
         return [GroupLanes(self.replay.blocks, numbered.index(index), plan.kind) for index, plan in enumerate(groups)]
 
     def start(self, policy: P, capacity_blocks: int, replica: int | None, chunk_blocks: int = 1) -> RequestListener:
@@ -150,6 +153,11 @@ class Assembly:
                 totals[f"{name}_link_use"] = sum(link.busy_ns for link in links) / (span_ns * max(len(links), 1))
         return totals
 
+    def _numbered_groups(self) -> list[int]:
+        """The groups in the order of their lanes' ids. The first of full attention goes by the trace's own lanes."""
+        groups = self.deployment.memory.groups
+        return sorted(range(len(groups)), key=lambda index: groups[index].kind != "full")
+
     def _new_tier(self, plan: TierPlan, replica: int | None) -> Tier:
         policy = self.settings.cpu_policy.new() if plan.cache_blocks else NoCache()
         return Tier(self.pool(policy, plan.pool_blocks, replica))
@@ -167,10 +175,16 @@ class Assembly:
         return future
 
     def _expected_uses(self, chunk_blocks: int) -> Uses:
-        if self.expected_order is None and chunk_blocks == 1:
+        if self.expected_order is None and self.resume_tokens is None and chunk_blocks == 1:
             return self.replay.uses
         if chunk_blocks not in self._uses:
             chunks = self.replay.chunks(chunk_blocks)
             order = self.expected_order or range(len(chunks.requests))
-            self._uses[chunk_blocks] = Uses(chunks, [chunks.requests[index] for index in order])
+            self._uses[chunk_blocks] = Uses(chunks, [chunks.requests[index] for index in order], self._needs(chunks))
         return self._uses[chunk_blocks]
+
+    def _needs(self, blocks: BlockedTrace) -> list[Needs] | None:
+        if self.resume_tokens is None:
+            return None
+        groups = self.deployment.memory.groups
+        return [group_needs(groups[index], blocks.block_size, self.resume_tokens) for index in self._numbered_groups()]

@@ -8,7 +8,7 @@ from kvsim_policies.contract import OfflinePolicy
 
 
 def trace_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
-    return [*_foresight(replay, scenario), *_priorities(replay, scenario)]
+    return [*_foresight(replay, scenario), *_priorities(replay, scenario), *_layer_groups(replay, scenario)]
 
 
 def _foresight(replay: ReplayInput, scenario: Scenario) -> list[Note]:
@@ -22,6 +22,28 @@ def _foresight(replay: ReplayInput, scenario: Scenario) -> list[Note]:
     if not unknowns or not isinstance(settings.policy.prototype, OfflinePolicy):
         return []
     return [warning(f"{settings.policy} cannot foresee {', nor '.join(unknowns)}, so it may even lose to LRU here.")]
+
+
+def _layer_groups(replay: ReplayInput, scenario: Scenario) -> list[Note]:
+    """Says why a model with windows or states may hit less than a user expects."""
+    memory, model, trace, notes = scenario.memory, scenario.settings.model, replay.trace, []
+    if memory.is_uniform:
+        return []
+    short = int((trace.prompt_tokens <= memory.block_size).sum())
+    if memory.block_size > scenario.settings.block_size and short * 10 >= len(trace):
+        block = f"one {memory.block_size:,}-token block of {model}"
+        notes.append(warning(f"{short / len(trace):.0%} of the prompts fit in {block}, so they can never hit."))
+    id_tokens = trace.origin.block_size or 1
+    if memory.block_size % id_tokens and scenario.settings.prefix_cache_retention_interval != "all":
+        notes.append(
+            warning(
+                f"the trace's {id_tokens}-token ids understate the hits of {model}. It resumes at an earlier prompt's "
+                f"end, which a longer prompt's ids hide; compare with --block-size {id_tokens}."
+            )
+        )
+    if isinstance(scenario.settings.policy.prototype, OfflinePolicy):
+        notes.append(Note(f"With layer groups, {scenario.settings.policy} is a reference and no strict bound."))
+    return notes
 
 
 def _priorities(replay: ReplayInput, scenario: Scenario) -> list[Note]:

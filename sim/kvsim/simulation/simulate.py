@@ -65,7 +65,7 @@ def ceiling_tokens(replay: ReplayInput, scenario: Scenario) -> Column:
 
 
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
-    assembly, requests = Assembly(replay, scenario), replay.blocks.requests
+    assembly, requests = _assembly(replay, scenario), replay.blocks.requests
     caches = [scenario.engine.cache(assembly, replica) for replica in range(scenario.settings.fleet_size)]
     serve_all = caches[0].serve_all if len(caches) == 1 else _routed(assembly, caches)
     hits: list[int] = []
@@ -91,10 +91,8 @@ def _routed(assembly: Assembly, caches: list[PrefixCache]) -> Callable[[list[Req
 def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     from kvsim.fleet.cluster import SAMPLED, Cluster  # importing SimPy takes as long as several sequential replays
 
-    settings, assembly = scenario.settings, Assembly(replay, scenario)
+    settings, assembly = scenario.settings, _assembly(replay, scenario)
     log, clock = assembly.log, assembly.clock
-    if replay.next_turns and any(isinstance(plugin.prototype, OfflinePolicy) for plugin in settings.plugins()):
-        assembly.expected_order = _rehearsed(replay, scenario)
     schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
     replicas = [Replica(scheduler, clock, settings.decode_jump) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
@@ -111,6 +109,17 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     totals |= assembly.traffic(int(requests["finish_ns"].max()))
     time_ns, *sums = np.array(cluster.samples).T
     return Outcome(requests, totals, dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True)))
+
+
+def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:
+    """Works out first what an offline policy must be told, and the trace alone does not say."""
+    settings, assembly = scenario.settings, Assembly(replay, scenario)
+    if any(isinstance(plugin.prototype, OfflinePolicy) for plugin in settings.plugins()):
+        if settings.mode == "serving" and replay.next_turns:
+            assembly.expected_order = _rehearsed(replay, scenario)
+        if not scenario.memory.is_uniform:
+            assembly.resume_tokens = ceiling_tokens(replay, scenario)
+    return assembly
 
 
 def _rehearsed(replay: ReplayInput, scenario: Scenario) -> list[int]:
