@@ -101,6 +101,7 @@ def test_copied_kv_is_pointed_out():
 
     assert "8 times the memory. With --dp 8 --tp 1" in notes(tp=8, **MLA)
     assert "2 times the memory. With --dp 2 --tp 8" in notes(tp=16)
+    assert "On more GPUs, the ranks of --dp" in notes(tp=4, capacity="1GiB", **MLA)
     assert "times the memory" not in notes(tp=8) + notes(dp=8, **MLA)
 
 
