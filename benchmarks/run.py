@@ -99,6 +99,16 @@ def engines() -> Iterator[Figure]:
         yield ratio(f"8 replicas: SGLang, `{order}`, one-token pages / vLLM", sglang, vllm, "<= 2", 5)
 
 
+def layer_groups() -> Iterator[Figure]:
+    """Each model beside Llama-3.1-8B, at the block size that the model gets and with the default capacity."""
+    for model, block_size in (("gpt-oss-120b", 16), ("gpt-oss-120b", 64), ("qwen3-next-80b", 576)):
+        for replicas in (1, 8):
+            setup = {"block_size": block_size, "replicas": replicas, "tp": 4}
+            grouped, plain = (inputs.replay(inputs.conversation(), model=m, **setup) for m in (model, "llama-3.1-8b"))
+            name = f"`{model}` / Llama: {block_size}-token blocks, a fleet of {replicas}"
+            yield ratio(name, grouped, plain, "<= 3", 5)
+
+
 def stepping() -> Iterator[Figure]:
     command = "kvsim", "compare", inputs.conversation(), *_flags(policy="lru", **FLEET)
     plain = Process(*command, "--no-decode-jump", env={"PYTHONPATH": SOURCES})
@@ -166,6 +176,7 @@ _ALL = (
     policies,
     fleet,
     engines,
+    layer_groups,
     stepping,
     scale,
     reading,
