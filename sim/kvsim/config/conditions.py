@@ -21,7 +21,7 @@ def _copies_blocks(settings: Any) -> bool:
 def _suits_vllms_tier(settings: Any) -> bool:
     is_alone = not _has_room(settings.disk_capacity) and settings.preemption != "swap"
     is_served = settings.mode == "serving" and _has_room(settings.cpu_capacity)
-    return is_served and is_alone and settings.cpu_write == "through"
+    return is_served and is_alone and settings.cpu_write == "through" and not _has_sparse_groups(settings)
 
 
 def _uses_the_gpu(settings: Any) -> bool:
@@ -30,10 +30,10 @@ def _uses_the_gpu(settings: Any) -> bool:
 
 
 def _manages_groups(settings: Any) -> bool:
-    """--state-fraction and token eviction belong to the uniform pool."""
+    """--state-fraction, token eviction and swap belong to the uniform pool."""
     budgets_states = settings.state_fraction is not None and settings.model.mamba_layers
     is_wanted = settings.engine == "vllm" and settings.hybrid_kv_cache_manager and not budgets_states
-    return is_wanted and not settings.token_eviction and not _copies_blocks(settings)
+    return is_wanted and not settings.token_eviction and settings.preemption != "swap"
 
 
 def _has_sparse_layers(settings: Any) -> bool:
@@ -55,7 +55,9 @@ NO_CPU_TIER = Condition[Any]("a setup without --cpu-capacity", lambda settings: 
 DISK = Condition[Any]("a disk tier (--disk-capacity)", lambda settings: _has_room(settings.disk_capacity))
 SWAP = Condition[Any]("--preemption swap", lambda settings: settings.preemption == "swap")
 COPIES = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity) or --preemption swap", _copies_blocks)
-PLAIN_CPU_TIER = Condition[Any]("a write-through CPU tier in serving mode, with no disk or swap", _suits_vllms_tier)
+PLAIN_CPU_TIER = Condition[Any](
+    "a write-through CPU tier in serving mode, with no disk, swap or layer groups", _suits_vllms_tier
+)
 VLLM_TIER_RULES = Condition[Any]("--tier-rules vllm", lambda settings: settings.tier_rules == "vllm")
 FIXED_STEP = Condition[Any]("a fixed --step-ms", lambda settings: settings.step_ms is not None)
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)

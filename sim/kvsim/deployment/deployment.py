@@ -1,9 +1,15 @@
 """What follows from a simulation's settings, whatever the trace."""
 
+from dataclasses import dataclass
+
+import numpy as np
+
 from kvsim.config.settings import Settings
 from kvsim.costs.break_even import LoadVersusRecompute
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
+from kvsim.deployment.foresight import group_needs
+from kvsim.deployment.layout import GroupPlan
 from kvsim.deployment.memory import MemoryPlan
 from kvsim.deployment.tiers import plan_tiers, transfer_steps
 from kvsim.fleet.routers import RoundRobin
@@ -12,6 +18,17 @@ _RANKS_CAVEAT = (
     "data-parallel steps are modelled as if all ranks had equal batches; real ranks step in lockstep, and their "
     "waits for the slowest are left out"
 )
+
+
+@dataclass(frozen=True)
+class _GroupsLoadVersusRecompute(LoadVersusRecompute):
+    """Each layer group loads the blocks that it needs to resume at the prefix's end."""
+
+    groups: list[GroupPlan]
+
+    def load_ns(self, blocks: int) -> int:
+        size, tokens = self.block_size, np.array([blocks * self.block_size])
+        return super().load_ns(sum(blocks - group_needs(plan, size, tokens).starts[0] for plan in self.groups))
 
 
 class Deployment:
@@ -54,6 +71,5 @@ class Deployment:
         """For a prefix that lies in one of the tiers."""
         depth = [tier.name for tier in self.tiers].index(tier_name)
         links = [tier.link(downwards=False) for tier in self.tiers[: depth + 1]]
-        return LoadVersusRecompute(
-            self.step_cost(), links, self.memory.block_size, self.settings.max_num_batched_tokens
-        )
+        memory, chunk_tokens = self.memory, self.settings.max_num_batched_tokens
+        return _GroupsLoadVersusRecompute(self.step_cost(), links, memory.block_size, chunk_tokens, memory.groups)

@@ -8,6 +8,11 @@ from kvsim.deployment.memory import MemoryPlan
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 
+_GROUPS_NOTE = (
+    "Lower tiers under layer groups are modelled, and not checked against vLLM. They keep what the GPU caches: every "
+    "block of full attention, and windows and states at kept boundaries. A hit ends where every group can resume."
+)
+
 
 class TierPlan:
     """One tier of a deployment: its size, and the link to it from the tier above."""
@@ -63,7 +68,12 @@ class HostMemory(TierPlan):
 
     def link(self, downwards: bool) -> Link:
         settings, direction = self.settings, "out" if downwards else "in"
-        return Link(*self.timing.swap_cost(direction, settings.swap_kernel, settings.kv_layout, self.memory.block_size))
+        size = self.memory.block_size
+        fixed_s, block_s = self.timing.swap_cost(direction, settings.swap_kernel, settings.kv_layout, size)
+        if not self.memory.is_uniform:  # that is the time of all attention layers, and a block holds one group
+            token_bytes = settings.model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
+            block_s *= self.memory.block_bytes / (size * token_bytes)
+        return Link(fixed_s, block_s)
 
 
 class Disk(TierPlan):
@@ -93,7 +103,9 @@ def plan_tiers(settings: Settings, memory: MemoryPlan, timing: Timing) -> list[T
     if follows_vllms_tier(settings) and tiers[0].cache_blocks < settings.cpu_chunk_blocks:
         chunk = f"one chunk of {settings.cpu_chunk_blocks} blocks"
         raise InputError(f"--cpu-capacity {settings.cpu_capacity} is less than {chunk}; give more")
-    if tiers and VLLM_TIER_RULES.holds(settings) and not follows_vllms_tier(settings):
+    if tiers and not memory.is_uniform:
+        memory.notes.append(Note(_GROUPS_NOTE))
+    elif tiers and VLLM_TIER_RULES.holds(settings) and not follows_vllms_tier(settings):
         memory.notes.append(Note(f"Copies follow kvsim's modelled rules. vLLM's need {PLAIN_CPU_TIER.wording}."))
     return tiers
 

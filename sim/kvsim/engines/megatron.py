@@ -21,8 +21,8 @@ class MegatronEngine(VllmEngine):
     def objections(self, settings: Settings) -> Iterator[str]:
         if wants_lower_tiers(settings) and settings.model.mamba_layers:
             yield (
-                f"under Megatron-LM's rules the recurrent states of {settings.model} are not modelled below the GPU; "
-                "leave out lower tiers and swap"
+                f"the recurrent states of {settings.model} are not modelled below the GPU with swap, or under "
+                "Megatron-LM's rules; leave out swap, and for lower tiers use vLLM's layer groups (no --state-fraction)"
             )
         yield from super().objections(settings)
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from kvsim.cache.groups.capped import CappedAttention
 from kvsim.cache.groups.group import LayerGroup
+from kvsim.cache.groups.hybrid import HybridGroup
 from kvsim.cache.paged import PagedCache
+from kvsim.cache.tiers.group_cache import GroupTieredCache
 from kvsim.cache.tiers.offloading_cache import OffloadingCache
 from kvsim.cache.tiers.tiered_cache import TieredCache
 from kvsim.config.settings import Settings
@@ -16,6 +18,7 @@ from kvsim.deployment.tiers import follows_vllms_tier
 from kvsim.engines.engine import Engine, wants_lower_tiers
 from kvsim.engines.layer_groups import hybrid_group, steps_in_flight
 from kvsim.scheduling.decoding import Decoding, FixedAcceptance, RandomAcceptance
+from kvsim.scheduling.group_tiered import GroupTieredScheduler
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.offloading import OffloadingScheduler
 from kvsim.scheduling.orders import Fcfs, Lpm
@@ -78,6 +81,8 @@ class VllmEngine(Engine):
             return OffloadingCache(group, assembly.chunk_store(replica), chunks, settings.cpu_prompts_only)
         if deployment.tiers:
             writes_back = settings.cpu_write == "back" and any(tier.cache_blocks for tier in deployment.tiers)
+            if isinstance(group, HybridGroup):
+                return GroupTieredCache(group, assembly.tiers(replica), writes_back)
             return TieredCache(group, assembly.tiers(replica), writes_back)
         return PagedCache(group)
 
@@ -106,6 +111,8 @@ class VllmEngine(Engine):
         if isinstance(cache, OffloadingCache):
             timing, shares_tier = assembly.transfer_timing(cache.store), settings.cpu_shared and settings.fleet_size > 1
             return OffloadingScheduler(cache, parts, timing, shares_tier, settings.recompute_if_sooner)
+        if isinstance(cache, GroupTieredCache):
+            return GroupTieredScheduler(cache, parts, settings.recompute_if_sooner)
         if isinstance(cache, TieredCache):
             return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
         return VllmScheduler(cache, parts)

@@ -239,10 +239,13 @@ class VllmScheduler(Scheduler):
         if not self.limits.reserves_prompt or not self._slides:
             return self.limits.reserves_prompt
         group = self.cache.group
-        needed = group.least_blocks_to_admit(waiting.table, waiting)
+        needed: i64 = self._least_blocks_to_admit(waiting)
         for job in self.running:
             needed -= group.blocks_behind(job.table, job, job.allocated_tokens - self.depth)
         return not self._can_spare(needed)
+
+    def _least_blocks_to_admit(self, waiting: Job) -> int:
+        return self.cache.group.least_blocks_to_admit(waiting.table, waiting)
 
     def _try_to_admit(self, job: Job, step: Step) -> Admission:
         return self._admit_if_room(job, self.cache.look_up(job), step)

@@ -57,7 +57,8 @@ def ceiling_tokens(replay: ReplayInput, scenario: Scenario) -> Column:
             known["any"] = np.array(replay.blocks.unlimited_hits())
         return known["any"]
     has_groups = not scenario.memory.is_uniform
-    unlimited = settings.basic().changed(policy="lru", capacity="unlimited", hybrid_kv_cache_manager=has_groups)
+    under_lru = settings.basic().changed(policy="lru", cpu_policy="lru")  # an offline policy would ask for this ceiling
+    unlimited = under_lru.changed(capacity="unlimited", hybrid_kv_cache_manager=has_groups)
     rules = tuple(value for name, value in unlimited.plain().items() if not SETTINGS[name].unmet(unlimited))
     if rules not in known:
         known[rules] = simulate(replay, Scenario(unlimited)).requests["hit_tokens"]

@@ -40,6 +40,13 @@ class HybridGroup(LayerGroup):
             sequence, path, [groups[i].new_table(sequence, lanes[i].path(path)) for i in range(self.count)]
         )
 
+    def members(self) -> list[LayerGroup]:
+        return self._groups
+
+    def paths(self, path: list[Lane]) -> list[list[Lane]]:
+        """Each group's twin of a path."""
+        return [lanes.path(path) for lanes in self._lanes]
+
     def peak_blocks(self, prefill_tokens: i64, final_tokens: i64) -> i64:
         return sum(group.peak_blocks(prefill_tokens, final_tokens) for group in self._groups)
 

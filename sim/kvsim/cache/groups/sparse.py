@@ -57,12 +57,14 @@ class SparseGroup(LayerGroup):
         return 0
 
     def pin_hit(self, table: BlockTable, sequence: Sequence, most_blocks: i64) -> None:
-        table.lo = self.needed_from(most_blocks * self.block_size)
-        table.cached = table.end = most_blocks
+        """The table ends short of the hit if the rest is to be loaded from a lower tier."""
+        table.lo = table.cached = table.end = self.needed_from(most_blocks * self.block_size)
         if table.lo < most_blocks:
             stretch = BlockTable(table.request, table.path, table.prompt_tokens, table.lo)
             self.pool.pin(stretch, most_blocks)
-            sparse(table).stretches.append(stretch)
+            if stretch.runs:
+                table.cached = table.end = stretch.end
+                sparse(table).stretches.append(stretch)
 
     def let_go(self, table: BlockTable, sequence: Sequence) -> None:
         own = sparse(table)
