@@ -41,11 +41,12 @@ def conventions(document: Document) -> list[str]:
             f"{value:g}" if isinstance(value, float) else str("none" if value is None else value) for value in values
         )
 
+    widened = {str(row["widened_block_size"]): None for row in document["results"] if "widened_block_size" in row}
+    blocks = f"{said('block_size')}-token blocks" + (f" widened to {' / '.join(widened)}" if widened else "")
     lines = [
         trace_line(trace),
         f"Setup: {said('model')} on {replica_gpus(config)} x {said('gpu')}, {said('engine')} rules, "
-        f"{said('mode')} mode, {said('block_size')}-token blocks, "
-        f"warm-up {said('warmup')}, speedup {said('speedup')}",
+        f"{said('mode')} mode, {blocks}, warm-up {said('warmup')}, speedup {said('speedup')}",
         *_tiers_and_fleet(config, said),
         "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
     ]

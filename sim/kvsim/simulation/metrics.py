@@ -48,6 +48,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
     metrics = Metrics(
         hits=hits,
         totals=dict(outcome.totals),
+        widened_block_size=None if scenario.memory.block_size == settings.block_size else scenario.memory.block_size,
         state_slots=scenario.memory.state_slots or None,
         hit_tokens_lost=int((requests["uncapped_hit_tokens"] - found).sum()) if settings.token_eviction else None,
         tiers=tiers,

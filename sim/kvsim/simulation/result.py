@@ -95,6 +95,7 @@ class Metrics(msgspec.Struct, frozen=True):
     hits: Hits
     totals: dict[str, Any]
     """The counts that the simulation kept from start to end, under their released keys."""
+    widened_block_size: int | None
     state_slots: int | None
     hit_tokens_lost: int | None
     tiers: list[TierHits]
@@ -110,6 +111,7 @@ class Metrics(msgspec.Struct, frozen=True):
         hits = self.hits
         names = "requests unservable prompt_tokens hit_tokens hit_rate ceiling_hit_rate flops_saved flops_total"
         row = {name: getattr(hits, name) for name in names.split()} | self.totals
+        row |= _present(widened_block_size=self.widened_block_size)
         row |= _present(state_slots=self.state_slots, hit_tokens_lost=self.hit_tokens_lost)
         row |= {f"{tier.name}_hit_tokens": tier.hit_tokens for tier in self.tiers} | _present(swaps=self.swaps)
         row |= {f"{tier}_break_even_tokens": tokens for tier, tokens in self.break_even_tokens.items()}
