@@ -83,7 +83,8 @@ def break_even(**settings: Unpack[SettingKeywords]) -> dict[str, Any]:
     if len(points) > 1:
         raise InputError("the break-even is for one setup; give each setting one value")
     document = break_even_document(Scenario(points[0]))
-    return document | {"notes": list(map(str, launch.notes))} if launch.notes else document
+    notes = [*launch.notes, *points[0].model.notes]
+    return document | {"notes": list(map(str, notes))} if notes else document
 
 
 def _with_axes(settings: Mapping[str, object], policies: object, capacities: object) -> dict[str, object]:

@@ -60,6 +60,7 @@ class SettingKeywords(TypedDict, total=False):
     reserve_memory: Many[bool]
     max_model_len: Many[int]
     step_ms: Many[float]
+    detailed_steps: Many[bool]
     slot_mapping: Many[str]
     sampling_mask: Many[bool]
     swap_kernel: Many[str]

@@ -15,6 +15,7 @@ COMMANDS = {
     "curve": ("compare:curve", "Show hit rate against capacity, and size the cache for a --target."),
     "check": ("check:check", "Run a saved comparison again, and fail if a rate fell."),
     "break-even": ("break_even:break_even", "Show from what length loading a prefix is sooner than computing it."),
+    "model": ("model:model", "Show how a model was read, which GPUs hold it, and the pool that results."),
     "inspect": ("traces:inspect", "Show how a trace was read, and how much of it can be reused."),
     "convert": ("traces:convert", "Write a trace as Parquet, which holds no text, or as Mooncake JSON lines."),
     "generate": ("traces:generate", "Make up a trace from a seeded workload."),

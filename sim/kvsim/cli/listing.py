@@ -35,7 +35,7 @@ def _engines() -> str:
 
 
 def _models() -> str:
-    rows = [["model", "weights", "KV a token", "attention layers", "Mamba layers"]]
+    rows = [["model", "weights", "KV a token", "attention layers", "recurrent layers"]]
     for model in map(load_model, presets()):
         sizes = format_bytes(model.weight_bytes), format_bytes(model.kv_bytes_per_token())
         rows.append([model.name, *sizes, str(model.attention_layers), str(model.mamba_layers)])

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,11 @@ class Gpu:
     def cuda_bytes(self) -> int:
         """The total memory as CUDA reports it, of which an engine takes its share."""
         return self.memory_bytes - self.driver_bytes
+
+    @property
+    def has_fp8(self) -> bool:
+        """Whether it multiplies in FP8, as NVIDIA's cards do from Ada and Hopper on."""
+        return bool(re.search(r"\b(g?h[128]00?|l40?s?|g?b[123]00)\b", self.device, re.IGNORECASE))
 
     @property
     def profile(self) -> Profile | None:

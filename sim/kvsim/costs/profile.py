@@ -8,6 +8,7 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
+from kvsim.costs.context import context_cost
 from kvsim.costs.model import Model
 from kvsim.costs.step import Curve, StepCost
 from kvsim_base.files import check_version, write_text
@@ -49,9 +50,10 @@ class StepCurves(msgspec.Struct):
     chunk: Points
     prefix: Points
 
-    def cost(self, model: Model) -> StepCost:
+    def cost(self, model: Model, tp: int = 1, kv_dtype: str = "auto") -> StepCost:
         by_batch = self.dense.curve(), self.sampling.curve(), self.decode.curve()
-        window = model.window_tokens, model.sliding_layers / model.attention_layers
+        context = context_cost(model, tp, kv_dtype)
+        window = context.window_tokens, context.window_bytes_share, context.window_flops_share
         return StepCost(*by_batch, self.context_s, self.chunk.curve(), self.prefix.curve(), *window)
 
 

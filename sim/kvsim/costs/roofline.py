@@ -1,7 +1,9 @@
 """An estimate of step time: each part takes the longer of its arithmetic and its memory traffic."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from kvsim.costs.context import ContextCost, context_cost
 from kvsim.costs.gpu import Gpu
 from kvsim.costs.model import Model
 from kvsim.costs.step import attention_pairs
@@ -23,6 +25,8 @@ class Roofline:
     kv_dtype: str = "auto"
     expert_ranks: int = 1
     """The data-parallel ranks that share the routed experts. Each is taken to bring as many tokens as this one."""
+    fp8_products: bool = False
+    """Whether weights that are stored for it are multiplied in FP8, at twice the rate."""
 
     def dense(self, tokens: int) -> float:
         model = self.model
@@ -31,13 +35,19 @@ class Roofline:
         read_bytes = model.expert_weights * model.bytes_per_expert_weight * (1 - unused_share) / self.expert_ranks
         read_bytes += model.shared_weights * model.bytes_per_weight
         starts_s = (model.attention_layers + model.mamba_layers) * _LAYER_START_S
-        return starts_s + self._seconds(tokens * model.flops_per_token, read_bytes)
+        flops = model.flops_per_token - (model.weights.active_in_fp8 if self.fp8_products else 0)
+        return starts_s + self._seconds(tokens * flops, read_bytes)
 
     def sampling(self, rows: int) -> float:
-        return _KERNEL_START_S + self._seconds(2 * rows * self.model.head_weights, 2 * self.model.head_weights)
+        weights = self.model.head_weights
+        return _KERNEL_START_S + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
 
     def decode(self, sequences: int) -> float:
         return self.model.attention_layers * _KERNEL_START_S
+
+    def states(self, sequences: int) -> float:
+        """Each decoding sequence reads its recurrent state, and writes it back."""
+        return self._seconds(0, 2 * sequences * self.model.state_bytes)
 
     def chunk(self, tokens: int) -> float:
         return self.decode(1) + self._attention_s(attention_pairs(tokens, 0), tokens)
@@ -63,8 +73,11 @@ class Roofline:
         return 2 * self.model.mlp_layers * each_s
 
     def _attention_s(self, pairs: int, kv_tokens: int) -> float:
-        flops = pairs * self.model.attention_layers * self.model.attention.flops_per_pair
-        return self._seconds(flops, kv_tokens * self.model.kv_bytes_per_token(self.tp, self.kv_dtype))
+        return self._seconds(pairs * self._context.flops_per_pair, kv_tokens * self._context.read_bytes)
+
+    @cached_property
+    def _context(self) -> ContextCost:
+        return context_cost(self.model, self.tp, self.kv_dtype)
 
     def _seconds(self, flops: float, moved_bytes: float) -> float:
         arithmetic_s = flops / (self.gpu.flops_per_s * _FLOPS_SHARE)

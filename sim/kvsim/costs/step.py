@@ -62,7 +62,8 @@ class StepCost:
         chunk: Curve,  # by a prefill chunk's tokens: attention within the chunk
         prefix: Curve,  # by a prefill chunk's tokens: what each token before the chunk adds
         window_tokens: int = 0,
-        window_share: float = 0.0,  # of the attention layers, those that see only the window
+        window_share: float = 0.0,  # of what a decode reads, the part that is read only within the window
+        prefill_window_share: float = 0.0,  # the same, of a prefill's attention FLOPs
     ) -> None:
         self.dense = dense
         self.sampling = sampling
@@ -70,7 +71,7 @@ class StepCost:
         self.chunk = chunk
         self.prefix = prefix
         self.window_tokens: i64 = window_tokens
-        self.window_share = window_share
+        self.prefill_window_share = prefill_window_share
         self.full_context_ps = round(context_s * (1 - window_share) * PS_PER_S)
         self.window_context_ps = round(context_s * window_share * PS_PER_S)
 
@@ -80,7 +81,7 @@ class StepCost:
         if window:
             pairs = attention_pairs(before + tokens, 0) - attention_pairs(before, 0)
             in_window = attention_pairs(before + tokens, window) - attention_pairs(before, window)
-            seconds *= 1 - self.window_share * (1 - in_window / pairs)
+            seconds *= 1 - self.prefill_window_share * (1 - in_window / pairs)
         return seconds
 
 

@@ -25,6 +25,8 @@ class Timing:
     tp: int
     kv_dtype: str
     expert_ranks: int = 1
+    detailed: bool = True
+    """Whether steps count FP8 products and the traffic of recurrent states."""
 
     def describe(self) -> str:
         profile = self.gpu.profile
@@ -48,8 +50,11 @@ class Timing:
         return f"fitted to kernels measured on {profile.device}" + (f". {profile.caveat}" if profile.caveat else "")
 
     def step_cost(self, slot_mapping: str, sampling_mask: bool) -> StepCost:
-        roofline = Roofline(self.model, self.gpu, self.tp, self.kv_dtype, self.expert_ranks)
+        fp8_products = self.detailed and self.gpu.has_fp8
+        roofline = Roofline(self.model, self.gpu, self.tp, self.kv_dtype, self.expert_ranks, fp8_products)
         curves = self._forward(roofline)
+        if self.detailed:
+            curves.decode = _plus(curves.decode, roofline.states)
         slots_s = self._host_profile.slot_mapping[slot_mapping].curve().at
         curves.dense = _plus(curves.dense, lambda tokens: slots_s(tokens) + roofline.all_reduce(tokens))
         curves.dense = _plus(curves.dense, roofline.expert_exchange)
@@ -57,7 +62,7 @@ class Timing:
             mask = self._host_profile.sampling_mask
             mask_s, scale = mask.by_rows.curve().at, self.model.vocabulary / mask.vocabulary
             curves.sampling = _plus(curves.sampling, lambda rows: mask_s(rows) * scale)
-        return curves.cost(self.model)
+        return curves.cost(self.model, self.tp, self.kv_dtype)
 
     def swap_cost(self, direction: str, kernel: str, layout: str, block_size: int) -> tuple[float, float]:
         """The seconds of a copy, and of each block in it. Each GPU moves its own share over its own link."""

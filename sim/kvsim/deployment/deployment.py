@@ -39,7 +39,14 @@ class Deployment:
         self.memory = memory
         self.capacity_blocks = memory.capacity_blocks
         self.capacity_bytes = memory.capacity_bytes
-        self._timing = Timing(settings.model, settings.gpu, settings.tp, settings.kv_dtype, settings.expert_ranks)
+        self._timing = Timing(
+            settings.model,
+            settings.gpu,
+            settings.tp,
+            settings.served_kv_dtype,
+            settings.expert_ranks,
+            settings.detailed_steps,
+        )
         self.tiers = plan_tiers(settings, memory, self._timing)
         self.routes_in_turn = settings.fleet_size == 1 or type(settings.router.prototype) is RoundRobin
 

@@ -43,12 +43,12 @@ class Layout:
 
 def plan_layout(settings: Settings) -> Layout:
     model, size = settings.model, settings.block_size
-    kinds = model.cached_layers(settings.tp, settings.kv_dtype)
+    kinds = model.cached_layers(settings.tp, settings.served_kv_dtype)
     if HYBRID_MANAGER.holds(settings):
         size = _widened(size, kinds)
         if any(layers.kind != "full" for layers in kinds):
             return _grouped(size, kinds)
-    block_bytes = size * model.kv_bytes_per_token(settings.tp, settings.kv_dtype)
+    block_bytes = size * model.kv_bytes_per_token(settings.tp, settings.served_kv_dtype)
     return Layout(size, math.ceil(block_bytes), [GroupPlan("full", model.attention_layers)])
 
 

@@ -28,6 +28,11 @@ class Settings(SchedulerSettings, ReplaySettings, HardwareSettings, FleetSetting
         """How many ranks share a replica's routed experts. Those of a model without experts are independent."""
         return self.dp if self.model.expert_weights else 1
 
+    @property
+    def served_kv_dtype(self) -> str:
+        """The KV type, with `auto` resolved for the model and the GPU."""
+        return self.model.kv_dtype_served(self.kv_dtype, self.gpu.device)
+
     def changed(self, **values: object) -> "Settings":
         return replace(self, **{name: SETTINGS[name].read(value) for name, value in values.items()})
 

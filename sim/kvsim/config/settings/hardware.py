@@ -26,7 +26,11 @@ def _max_model_len(wanted: object) -> int | None:
 @dataclass(frozen=True)
 class HardwareSettings:
     model: Model = option(
-        "llama-3.1-8b", load_model, "A preset or its Hugging Face id, or a config.json.", _GROUP, harmless=True
+        "llama-3.1-8b",
+        load_model,
+        "A preset, a Hugging Face id, or a config.json or its folder.",
+        _GROUP,
+        harmless=True,
     )
     gpu: Gpu = option(
         "h100",
@@ -45,7 +49,12 @@ class HardwareSettings:
         aliases=("tensor_parallel_size",),
     )
     kv_dtype: str = option(
-        "auto", _kv_dtype, "auto (16 bits), fp8 or fp8_ds_mla.", _GROUP, harmless=True, aliases=("kv_cache_dtype",)
+        "auto",
+        _kv_dtype,
+        "auto (what vLLM picks for the model), bf16, fp8 or fp8_ds_mla.",
+        _GROUP,
+        harmless=True,
+        aliases=("kv_cache_dtype",),
     )
     gpu_memory_utilization: float | None = option(
         None,
@@ -70,6 +79,15 @@ class HardwareSettings:
     )
     step_ms: float | None = option(
         None, number(1e-6, 1e6), "A fixed step time in place of the GPU's.", _GROUP, needs=when.SERVING
+    )
+    detailed_steps: bool = option(
+        True,
+        switch,
+        "Step times count the FP8 rate of FP8 weights, and the traffic of recurrent states.",
+        _GROUP,
+        needs=(when.SERVING, when.GPU_STEP_TIME),
+        harmless=True,
+        before=False,
     )
     slot_mapping: str = option(
         "gpu",

@@ -105,11 +105,12 @@ class GroupedQuery(Attention):
 
 def _read_kv_heads(config: Config, heads: int) -> int:
     keys = "num_key_value_heads", "num_kv_heads", "n_head_kv", "kv_n_heads", "num_attention_groups"
-    grouped, groups = config.flag("multi_query_attention"), config.count("multi_query_group_num", default=1, most=heads)
     single = config.flag("multi_query") and not config.flag("new_decoder_architecture")
     if single or config.get("attn_type") == "multiquery_attention":
         return 1
-    return groups if grouped else config.count(*keys, default=heads, most=heads)
+    if config.flag("multi_query_attention"):
+        return config.count("multi_query_group_num", default=1, most=heads)
+    return config.count(*keys, default=heads, most=heads)
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,10 @@ _DEEPSEEK = {"n_shared_experts": 1, "first_k_dense_replace": 3}
 
 FAMILIES = {
     **_each("baichuan chatglm deepseek deepseek_v2 exaone granite granitemoe internlm2 internlm3 kimi_k2", Family()),
-    **_each("apertus mimo nemotron-nas olmo olmo2 olmoe phi3 stablelm", Family()),
+    **_each("mimo nemotron-nas olmo olmo2 olmoe phi3 stablelm", Family()),
     **_each("falcon gpt_bigcode", Family(_TIED | {"multi_query": True}, gated_mlp=False)),
     **_each("bloom gpt2 opt starcoder2", Family(_TIED, gated_mlp=False)),
-    **_each("gpt_neox gptj nemotron phi", Family(gated_mlp=False)),
+    **_each("apertus gpt_neox gptj nemotron phi", Family(gated_mlp=False)),
     **_each("glm glm4 minimax_m2 minimax_m3 minimax_m3_vl seed_oss", Family(_HEADS_OF_128)),
     **_each("mixtral phimoe", Family(_MISTRAL)),
     **_each("mistral ministral", Family(_MISTRAL | {"sliding_window": 4096}, _sizes(32, 4096, 32, 14336, 32000))),

@@ -70,7 +70,9 @@ def _sizes_of_kind(config: Config, kind: str) -> dict[str, Any]:
     if kind == SLIDING:
         sizes = {key: config.get(f"swa_{key}") for key in keys}
         other_heads = config.section("attention_other_setting").get("num_attention_heads")
-        sizes["num_attention_heads"] = sizes["num_attention_heads"] or other_heads
+        sizes["num_attention_heads"] = (
+            config.get("swa_num_attention_heads", "num_sliding_attention_heads") or other_heads
+        )
         sizes["attention_k_eq_v"] = False
     else:
         sizes = {"head_dim": config.get("global_head_dim")}

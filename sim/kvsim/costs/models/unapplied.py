@@ -3,7 +3,7 @@
 import fnmatch
 import re
 
-from kvsim.costs.models.config import Config
+from kvsim.costs.models.config import Config, is_set
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 
@@ -26,18 +26,28 @@ _CHANGE_THE_WEIGHTS = _matcher("""
     top_k_experts num_shared_experts n_shared_experts share_expert_dim moe_intermediate_size expert_dtype
     moe_quant_algo quant_method quant_algo quantization num_attention_heads_per_layer attn_output_gate
     mla_use_output_gate gating attention_k_eq_v o_lora_rank hc_mult use_double_wide_mlp hidden_size_per_layer_input
-    padded_vocab_size num_sliding_attention_heads
+    padded_vocab_size
 """)
 # These match the lists above by their first word alone. The types of states count only where vLLM reads them.
 _CHANGE_NOTHING = _matcher("""
     *_bias *_act mamba_chunk_size mamba_dt_m* mamba_dt_limit mamba_dt_init_floor mamba_norm_before_gate
     mamba_rms_norm mamba_ssm_dtype mamba_ssm_cache_dtype indexer_rope_interleave index_share_for_mtp_iteration
-    swa_rope_theta
+    swa_rope_theta linear_attn_*_factor
 """)
+# Names for one size. The first that is set is the one that layers use.
+_SYNONYMS = [
+    ("head_dim", "attention_head_dim", "kv_channels"),
+    ("num_key_value_heads", "num_kv_heads", "n_head_kv", "kv_n_heads", "num_attention_groups"),
+    ("sliding_window", "sliding_window_size"),
+]
 
 
 def check_all_applied(config: Config) -> None:
     """Refuses the file if such a key bears on the cache, and warns if it bears only on weights and FLOPs."""
+    for names in _SYNONYMS:
+        stated = [key for key in names if is_set(config.peek(key))]
+        if overruled := [key for key in stated if str(config.peek(key)) != str(config.peek(stated[0]))]:
+            config.warn(f"{overruled[0]} is not applied, as {stated[0]} gives another size")
     for key in config.unused():
         if _CHANGE_NOTHING.match(squash(key)):
             continue
