@@ -1,6 +1,7 @@
 """The times of one setup: a profile's measurements where they apply, and estimates that say so where they do not."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -101,12 +102,18 @@ class Timing:
             ratio = layer_weights(base.model, base.tp) / layer_weights(self.model, self.tp)
             return not self._is_shape_of(base), abs(math.log(ratio))
 
-        bases = [(fit, Roofline(model_from_fields(fit.model, fit.config), self.gpu, fit.tp)) for fit in profile.steps]
+        bases = [(fit, Roofline(_timed_model(fit.model, **fit.config), self.gpu, fit.tp)) for fit in profile.steps]
         return min(bases, key=lambda pair: distance(pair[1]))
 
     def _is_shape_of(self, base: Roofline) -> bool:
         same = dataclasses.replace(self.model, name=base.model.name, tied_embeddings=False) == base.model
         return same and self.tp == base.tp and KV_ELEMENT_BYTES[self.kv_dtype] == 2
+
+
+@functools.cache
+def _timed_model(name: str, /, **config: int) -> Model:
+    """Reads a shape of a profile once, and not for every simulation of a sweep."""
+    return model_from_fields(name, config)
 
 
 def _scaled(measured: Points, base: Term, target: Term) -> Points:
