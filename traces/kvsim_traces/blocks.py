@@ -121,7 +121,8 @@ def segment_end(path: list[Lane], index: int, limit: int) -> int:
 
 def index_at(path: list[Lane], position: int) -> int:
     """Which lane of a path holds the block at a position."""
-    lo, hi = 0, len(path) - 1
+    lo: i64 = 0
+    hi: i64 = len(path) - 1
     while lo < hi:
         middle = (lo + hi + 1) >> 1
         if path[middle].first <= position:

@@ -1,16 +1,31 @@
 """How vLLM tells that a conversation has outgrown a recurrent state. Compiled."""
 
+from __future__ import annotations
+
 from typing import Final
 
+from mypy_extensions import i64, mypyc_attr
+
 from kvsim.cache.pool.pool import BlockPool
-from kvsim_traces.blocks import Lane
+from kvsim_traces.blocks import Lane, index_at
 
-BlockName = tuple[Lane, int]
+_NO_STATE: Final = 0
 
-_NO_LANE: Final = Lane(-1, None, 0)
-NO_STATE: Final[BlockName] = _NO_LANE, 0
-_FIRST_TURN: Final[BlockName] = _NO_LANE, 1
-_EXTENDED: Final[BlockName] = _NO_LANE, 2
+
+def state_name(path: list[Lane], blocks: i64) -> i64:
+    """A number for the state after this many blocks of a path, which is quicker to look up than a pair."""
+    return (i64(path[index_at(path, blocks - 1)].id) << 32) + blocks if blocks else _NO_STATE
+
+
+@mypyc_attr(acyclic=True)
+class _Turn:
+    """The state that a turn left."""
+
+    def __init__(self, lane: Lane, position: i64) -> None:
+        self.lane = lane
+        self.position = position
+        self.resumed_from: i64 = _NO_STATE
+        self.is_extended = False  # a later turn has resumed from it
 
 
 class Conversations:
@@ -21,22 +36,27 @@ class Conversations:
 
     def __init__(self, pool: BlockPool) -> None:
         self._pool = pool
-        self._earlier: dict[BlockName, BlockName] = {}  # for a turn's state, that of the turn before
+        self._turns: dict[int, _Turn] = {}  # by the names of their states
 
-    def finish_turn(self, hit: BlockName, tip: BlockName, junction: BlockName) -> None:
-        """A request that resumed from `hit` has ended, and the deepest state that it cached is `tip`."""
-        earlier = self._earlier
-        earlier.pop(junction, NO_STATE)
-        if tip[0] is _NO_LANE or tip in (hit, junction):
+    def finish_turn(self, path: list[Lane], hit_blocks: i64, tip_blocks: i64, junction_blocks: i64) -> None:
+        """A request has ended. Its tip is the deepest state that it cached."""
+        if junction_blocks:
+            self._turns.pop(state_name(path, junction_blocks), None)
+        if tip_blocks in (0, hit_blocks, junction_blocks):
             return
-        before_hit = earlier.get(hit, NO_STATE)
-        if before_hit in (NO_STATE, _EXTENDED):  # a new conversation, or a fork of one
-            earlier.pop(hit, NO_STATE)
-            earlier[tip] = _FIRST_TURN
-        else:
-            earlier[hit], earlier[tip] = _EXTENDED, hit
-            if earlier.pop(before_hit, _FIRST_TURN) != _FIRST_TURN:
-                self._pool.demote(before_hit[0], before_hit[1])
-        if len(earlier) > self._pool.capacity_blocks + 1:
+        turn, hit = _Turn(path[index_at(path, tip_blocks - 1)], tip_blocks - 1), state_name(path, hit_blocks)
+        before = self._turns.get(hit)
+        self._turns[state_name(path, tip_blocks)] = turn
+        if before is not None and before.is_extended:  # a fork
+            del self._turns[hit]
+        elif before is not None:
+            before.is_extended, turn.resumed_from = True, hit
+            self._supersede(before.resumed_from)
+        if len(self._turns) > self._pool.capacity_blocks + 1:
             index = self._pool.index
-            self._earlier = {name: before for name, before in earlier.items() if index.find(name[0], name[1])}
+            self._turns = {name: one for name, one in self._turns.items() if index.find(one.lane, one.position)}
+
+    def _supersede(self, name: i64) -> None:
+        old = self._turns.pop(name, None)
+        if old is not None and (old.is_extended or old.resumed_from != _NO_STATE):
+            self._pool.demote(old.lane, old.position)

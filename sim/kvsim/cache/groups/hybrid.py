@@ -33,12 +33,12 @@ class HybridGroup(LayerGroup):
         self._chunk_tokens = chunk_tokens  # the longest, in sequential mode
         self._full = [index for index, group in enumerate(groups) if not isinstance(group, SparseGroup)]
         self._sparse = [index for index, group in enumerate(groups) if isinstance(group, SparseGroup)]
+        self._one_of_each_kind = list({type(groups[index]): index for index in self._sparse}.values())
 
     def new_table(self, sequence: Sequence, path: list[Lane]) -> BlockTable:
         groups, lanes = self._groups, self._lanes
-        return HybridTable(
-            sequence, path, [groups[i].new_table(sequence, lanes[i].path(path)) for i in range(self.count)]
-        )
+        parts = [groups[index].new_table(sequence, lanes[index].path(path)) for index in range(self.count)]
+        return HybridTable(sequence, path, parts)
 
     def members(self) -> list[LayerGroup]:
         return self._groups
@@ -92,7 +92,7 @@ class HybridGroup(LayerGroup):
 
     def chunk_end(self, table: BlockTable, sequence: Sequence, start: i64, end: i64) -> i64:
         parts, earliest = _parts(table), end
-        for index in self._sparse:
+        for index in self._one_of_each_kind:
             earliest = min(earliest, self._groups[index].chunk_end(parts[index], sequence, start, end))
         return earliest
 

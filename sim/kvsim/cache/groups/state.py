@@ -4,12 +4,12 @@ from typing import cast
 
 from mypy_extensions import i64, mypyc_attr
 
-from kvsim.cache.groups.conversations import NO_STATE, BlockName, Conversations
+from kvsim.cache.groups.conversations import Conversations, state_name
 from kvsim.cache.groups.sparse import KEEP_ALL, SparseGroup, SparseTable
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.pool.table import BlockTable
 from kvsim.cache.sequence import ENDLESS_TOKENS, Sequence
-from kvsim_traces.blocks import Lane, index_at
+from kvsim_traces.blocks import Lane
 
 
 class StateRules:
@@ -38,7 +38,7 @@ class RecurrentState(SparseGroup):
         super().__init__(pool, block_size, interval_blocks)
         self._rules = rules
         self._conversations = Conversations(pool)
-        self._fresh: set[BlockName] = set()  # the states that the step being planned has yet to compute
+        self._fresh: set[int] = set()  # the states that the step being planned has yet to compute
 
     def needed_from(self, tokens: i64) -> i64:
         return max(tokens - 1, 0) // self.block_size
@@ -61,7 +61,7 @@ class RecurrentState(SparseGroup):
 
     def chunk_end(self, table: BlockTable, sequence: Sequence, start: i64, end: i64) -> i64:
         size, prefill_end = self.block_size, _prefill_end(sequence)
-        if table.end == 0 and self._fresh and _name(table, start // size) in self._fresh:
+        if table.end == 0 and self._fresh and state_name(table.path, start // size) in self._fresh:
             return start
         if start >= prefill_end:
             return end
@@ -118,7 +118,7 @@ class RecurrentState(SparseGroup):
         before = len(own.stretches)
         self._cache_kept(own, sequence, tokens // self.block_size)
         for index in range(before, len(own.stretches)):
-            self._fresh.add(_name(own, own.stretches[index].end))
+            self._fresh.add(state_name(own.path, own.stretches[index].end))
 
     def slide_at_tokens(self, table: BlockTable, sequence: Sequence) -> i64:
         own = _states(table)
@@ -146,12 +146,13 @@ class RecurrentState(SparseGroup):
         self._cache_kept(own, sequence, sequence.cacheable_tokens // self.block_size)
         last_full = sequence.settled_tokens // self.block_size - 1
         if self._is_held(sequence, last_full) and last_full in own.uncached:
+            own.uncached.remove(last_full)
             self._cache_state(own, last_full)
 
     def let_go(self, table: BlockTable, sequence: Sequence) -> None:
         if sequence.has_answered():
-            hit, tip = _name(table, sequence.hit_blocks), _name(table, _states(table).tip_blocks)
-            self._conversations.finish_turn(hit, tip, _name(table, sequence.junction_blocks))
+            tip_blocks = _states(table).tip_blocks
+            self._conversations.finish_turn(table.path, sequence.hit_blocks, tip_blocks, sequence.junction_blocks)
         super().let_go(table, sequence)
 
     def _is_held(self, sequence: Sequence, position: i64) -> bool:
@@ -170,14 +171,15 @@ class RecurrentState(SparseGroup):
         return self.next_kept_boundary(sequence, boundary - 1) == boundary
 
     def _cache_kept(self, table: StateTable, sequence: Sequence, hi: i64) -> None:
-        if hi > table.cached:
-            for position in table.uncached.copy():
-                if table.cached <= position < hi and self._is_kept(table, sequence, position + 1):
-                    self._cache_state(table, position)
-            table.cached = hi
+        index: i64 = 0
+        while index < len(table.uncached) and (position := table.uncached[index]) < hi:
+            if position >= table.cached and self._is_kept(table, sequence, position + 1):
+                self._cache_state(table, table.uncached.pop(index))
+            else:
+                index += 1
+        table.cached = max(table.cached, hi)
 
     def _cache_state(self, table: StateTable, position: i64) -> None:
-        table.uncached.remove(position)
         self.cache_stretch(table, position, position + 1)
         if position < table.tip_blocks:
             table.stretches.sort(key=lambda stretch: stretch.lo)
@@ -195,8 +197,3 @@ def _prefill_end(sequence: Sequence) -> i64:
 
 def _stop_at(stop: i64, start: i64, end: i64) -> i64:
     return stop if start < stop < end else end
-
-
-def _name(table: BlockTable, blocks: i64) -> BlockName:
-    """Of the state after this many blocks."""
-    return (table.path[index_at(table.path, blocks - 1)], blocks - 1) if blocks else NO_STATE
