@@ -152,8 +152,8 @@ _RULES = {
     "--prefix-match-unit": unmodelled("hits that end inside a block"),
     "--kv-cache-dtype-skip-layers": unmodelled("KV types that differ by layer", values=None),
     "--mamba-block-size": unmodelled("a block size for recurrent states"),
-    "--mamba-cache-dtype": unmodelled("32-bit recurrent states", unless="auto float16 bfloat16"),
-    "--mamba-ssm-cache-dtype": unmodelled("32-bit recurrent states", unless="auto float16 bfloat16"),
+    "--mamba-cache-dtype": unmodelled("a type for recurrent states beside the model's own", unless="auto"),
+    "--mamba-ssm-cache-dtype": unmodelled("a type for recurrent states beside the model's own", unless="auto"),
 }
 VLLM = Dialect(
     title="vLLM",
