@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 import kvsim
 from helpers import random_rows, random_scheduler, row, run, seeds, trace_of
@@ -74,6 +74,7 @@ def random_world(seed, models):
 
 @settings(max_examples=30)
 @given(seed=seeds)
+@example(seed=161)  # a window is evicted as it slides away, and written back
 def test_jumping_equals_stepping_and_all_is_served(models, seed):
     trace, setup, serving = random_world(seed, models)
     summary, requests = run(trace, **setup | serving)  # it ends by checking that each pool has all its blocks back

@@ -16,6 +16,12 @@ class GroupTieredScheduler(TieredScheduler):
         super().__init__(cache, parts, False, recomputes_if_sooner)
         self._grouped = cache
 
+    def quiet_steps(self, most: int) -> int:
+        if self._grouped.writes_back:  # a policy may evict what slides away at once, and that starts a copy
+            for job in self.running:
+                most = min(most, job.slide_at_tokens - job.tokens)
+        return super().quiet_steps(most) if most > 0 else 0
+
     def _try_to_admit(self, job: Job, step: Step) -> Admission:
         cache = self._grouped
         gpu_tokens, ends = cache.look_up(job), cache.look_below(job)
