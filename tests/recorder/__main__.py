@@ -57,8 +57,10 @@ def try_random_setups(arguments):
         trace = goldens.as_jsonl(rows).encode()
         golden = record(f"{name}.jsonl", trace, rows, **settings)
         found = goldens.differences(golden, rows)
-        wrong = sorted(found.keys() - {"totals"}, key=lambda request: golden["per_request"]["finish_ms"][request])
-        print(f"{name}: {len(wrong)} of {len(rows)} requests differ; {golden['totals']['preemptions']} preemptions")
+        finish_order = golden["per_request"].get("finish_ms", range(len(rows)))
+        wrong = sorted(found.keys() - {"totals"}, key=finish_order.__getitem__)
+        preemptions = golden["totals"].get("preemptions", 0)
+        print(f"{name}: {len(wrong)} of {len(rows)} requests differ; {preemptions} preemptions", flush=True)
         if found:
             failures += 1
             print(f"  {settings}\n  totals (engine, kvsim): {found.get('totals', 'equal')}")
@@ -74,6 +76,8 @@ _LAYOUT = ("block_size", "usable_blocks", "bytes_per_block", "groups")
 _DRAWS = {
     "vllm": lambda seed: draws.draw_vllm(seed, with_cpu_tier=False),
     "vllm-cpu": lambda seed: draws.draw_vllm(seed, with_cpu_tier=True),
+    "vllm-groups": lambda seed: draws.draw_vllm_groups(seed, with_speculation=False),
+    "vllm-groups-spec": lambda seed: draws.draw_vllm_groups(seed, with_speculation=True),
     "sglang": draws.draw_sglang,
 }
 
