@@ -2,6 +2,7 @@
 
 from oracle.cpu_tier import EngineWithCpuTier
 from oracle.engine import Engine
+from oracle.groups import EngineWithGroups, Full, Mamba, Window
 from oracle.pool import POOLS, sequential
 
-__all__ = ["POOLS", "Engine", "EngineWithCpuTier", "sequential"]
+__all__ = ["POOLS", "Engine", "EngineWithCpuTier", "EngineWithGroups", "Full", "Mamba", "Window", "sequential"]
