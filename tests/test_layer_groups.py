@@ -32,7 +32,7 @@ def tiny_model(tmp_path_factory):
         if "W" in layers:
             config["sliding_window"] = span_tokens
         if "C" in layers:
-            config["attention_chunk_size"] = span_tokens
+            config |= {"attention_chunk_size": span_tokens, "no_rope_layers": [int(kind == "C") for kind in layers]}
         if "M" in layers:
             config |= {"mamba_expand": 1, "mamba_d_state": 6, "mamba_d_conv": 2}
         path = folder / f"{layers}-{span_tokens}.json"
