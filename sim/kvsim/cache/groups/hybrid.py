@@ -143,8 +143,6 @@ class HybridGroup(LayerGroup):
         return tokens
 
     def blocks_behind(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
-        if tokens < sequence.slide_at_tokens:
-            return 0
         parts = _parts(table)
         return sum(self._groups[index].blocks_behind(parts[index], sequence, tokens) for index in self._sparse)
 

@@ -99,3 +99,8 @@ class ChunkedAttention(SlidingWindow):
 
     def slide_at_tokens(self, table: BlockTable, sequence: Sequence) -> i64:
         return ((table.lo + 1) * self.block_size + self.span_tokens - 1) // self.span_tokens * self.span_tokens
+
+    def blocks_behind(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
+        """A whole chunk goes at once, and is not soon taken again. So all may go, if the answer reaches its end."""
+        final_tokens = sequence.prompt_tokens + sequence.request.output_tokens
+        return table.end - table.lo if self.needed_from(final_tokens) > table.lo else 0
