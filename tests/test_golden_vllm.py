@@ -5,7 +5,7 @@ import pytest
 from helpers import DATA, GOLDEN, needs_data
 from recorder.goldens import differences, load
 
-FEATURES = ("async", "offload", "admission", "priority", "spec")
+FEATURES = ("async", "offload", "admission", "priority", "spec", "swa", "mamba")
 PUBLIC = [*DATA.glob("golden/vllm/*.json"), *(p for f in FEATURES for p in DATA.glob(f"golden/vllm2/vllm2_{f}_*.json"))]
 
 

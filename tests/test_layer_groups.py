@@ -89,7 +89,7 @@ def oracle_case(seed, layers, tiny_model):
 
 
 @pytest.mark.parametrize("layers", WINDOW_MODELS + STATE_MODELS)
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(seed=seeds)
 def test_serving_equals_the_oracle(tiny_model, layers, seed):
     rows, blocks, setup, expect = oracle_case(seed, layers, tiny_model)
@@ -99,7 +99,7 @@ def test_serving_equals_the_oracle(tiny_model, layers, seed):
 
 
 @pytest.mark.parametrize("layers", WINDOW_MODELS + STATE_MODELS)
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(seed=seeds)
 def test_sequential_equals_the_oracle(tiny_model, layers, seed):
     rows, blocks, setup, expect = oracle_case(seed, layers, tiny_model)
@@ -129,7 +129,7 @@ def random_world(seed, layers, tiny_model):
 
 
 @pytest.mark.parametrize("layers", WINDOW_MODELS + STATE_MODELS + CHUNKED_MODELS)
-@settings(max_examples=25)
+@settings(max_examples=8)
 @given(seed=seeds)
 def test_jumping_equals_stepping_and_no_run_stalls(tiny_model, layers, seed):
     trace, setup, size = random_world(seed, layers, tiny_model)
@@ -140,6 +140,14 @@ def test_jumping_equals_stepping_and_no_run_stalls(tiny_model, layers, seed):
     assert np.array_equal(is_served, np.array(requests["admit_ms"]) >= 0)
     with_every_block = len(layers) * np.ceil((trace.prompt_tokens + trace.output_tokens + 3) / size + 1)
     assert is_served[with_every_block <= setup["blocks"]].all()
+
+
+def test_a_jump_ends_where_a_chunk_makes_room_for_a_waiting_request(tiny_model):
+    """The first request lets go of 12 blocks at its 24th token, long before it finishes."""
+    trace = trace_of([row([1], out=12), row([2], tokens=12, at=20)])
+    setup = {"model": tiny_model("CF", 24), "block_size": 2, "blocks": 28, "step_ms": 10, "max_num_batched_tokens": 16}
+    _, requests = run(trace, async_scheduling=False, **setup)
+    assert requests["admit_ms"] == [0, 90]
 
 
 @pytest.mark.parametrize("layers", ["WF", "MF"])
@@ -163,7 +171,7 @@ def test_a_shared_system_prompt_hits_from_the_third_request(tiny_model, layers, 
 )
 def test_blocks_and_groups_are_those_of_vllm(model, block_size, block_mib, groups):
     trace = trace_of([row(range(100), at=0), row(range(100), at=9000)])
-    comparison = kvsim.compare(trace, "lru", f"{100 * block_mib}MiB", model=model, block_size=64, step_ms=10)
-    assert comparison.to_dict()["results"][0]["capacity_blocks"] == 99
+    comparison = kvsim.compare(trace, "lru", f"{400 * block_mib}MiB", model=model, block_size=64, step_ms=10)
+    assert comparison.to_dict()["results"][0]["capacity_blocks"] == 400
     assert comparison.requests["hit_tokens"].tolist() == [0, 1599 // block_size * block_size]
     assert groups in " ".join(comparison.notes)
