@@ -49,6 +49,44 @@ def test_gdsf_keeps_the_blocks_that_cost_more():
     assert (hits(trace, "gdsf", 4)[-1], hits(trace, "lru", 4)[-1]) == (48, 32)
 
 
+@pytest.mark.parametrize(
+    ("policy", "short_prompts", "hit_blocks"),
+    [("flop-lru", 12, 20), ("flop-lru", 24, 0), ("flop-lru:alpha=0", 12, 0), ("lru", 12, 0), ("lru", 8, 20)],
+)
+def test_flop_lru_keeps_a_state_that_saves_more_for_a_while(policy, short_prompts, hit_blocks):
+    """A state takes 3 blocks, so the long prefix takes 23 for 20 blocks of tokens, and a short one takes 4 for 1.
+
+    The ninth short prompt overfills the 60 blocks. The long prefix saves about 4 times the FLOPs for each byte, which
+    buys it 0.5 x ln 4 turnovers: it outlasts the short prefixes in the next 42 blocks stored, and no others.
+    """
+    long = row(range(21), 20 * 576 + 1)
+    trace = trace_of([long, *(row([100 + i, 0], 577) for i in range(short_prompts)), long], id_tokens=576)
+    assert hits(trace, policy, 60, model="qwen3-next-80b", block_size=576)[-1] == hit_blocks * 576
+
+
+@pytest.mark.parametrize(
+    ("model", "resume_blocks"), [("llama-3.1-8b", 0), ("gpt-oss-120b", 2), ("gemma-3-27b", 96), ("qwen3-next-80b", 3)]
+)
+def test_the_context_counts_the_blocks_that_a_hit_needs(model, resume_blocks):
+    seen = []
+
+    class Watcher(kvsim.Policy):
+        def on_hit(self, run):
+            seen.append((run.kind, run.blocks, self.context.full_groups, self.context.resume_blocks))
+
+    hit = hits(trace_of([row(range(150))] * 2), Watcher, model=model, block_size=64, jobs=1)[-1]
+    assert hit >= 2304
+    assert {counts[2:] for counts in seen} == {(1, resume_blocks)}
+    assert sum(blocks for kind, blocks, *_ in seen if kind != "full") == resume_blocks
+
+
+def test_tlru_spares_the_state_of_a_prefix_that_is_over_its_budget():
+    """The budget is 10 blocks, so the short prefixes go first, though they are newer, and the long one stays whole."""
+    long = row(range(21), 20 * 576 + 1)
+    trace = trace_of([long, *(row([100 + i, 0], 577) for i in range(24)), long], id_tokens=576)
+    assert hits(trace, "tlru", 60, model="qwen3-next-80b", block_size=576)[-1] == 20 * 576
+
+
 def test_random_follows_the_seed():
     trace = kvsim.generate(requests=300)
     assert hits(trace, "random", 5000, seed=1) == hits(trace, "random", 5000, seed=1) != hits(trace, "random", 5000)

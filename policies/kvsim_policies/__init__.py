@@ -20,6 +20,7 @@ POLICIES = {
     "ttl": "kvsim_policies.ttl:Ttl",
     "random": "kvsim_policies.random_leaf:RandomLeaf",
     "flop-efficiency": "kvsim_policies.flop_efficiency:FlopEfficiency",
+    "flop-lru": "kvsim_policies.flop_lru:FlopLru",
     "marconi": "kvsim_policies.marconi:Marconi",
     "learned": "kvsim_policies.learned.policy:Learned",
     "belady": "kvsim_policies.belady:Belady",

@@ -44,6 +44,10 @@ class Context:
     block_size: int
     seed: int
     model: ModelShape
+    full_groups: int = 1
+    """The layer groups of full attention. Each needs every block of a prefix."""
+    resume_blocks: int = 0
+    """The most blocks of windows, chunks and states that it takes besides to resume at the end of a prefix."""
 
 
 class Evictor(Protocol):

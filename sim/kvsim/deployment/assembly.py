@@ -70,10 +70,11 @@ class Assembly:
 
         Where the cache keeps chunks of several blocks, those are the policy's blocks.
         """
-        settings = self.settings
-        policy.context = Context(
-            capacity_blocks, self.deployment.memory.block_size * chunk_blocks, settings.seed, settings.model
-        )
+        settings, groups = self.settings, self.deployment.memory.groups
+        block_size = self.deployment.memory.block_size * chunk_blocks
+        full_groups = sum(group.kind == "full" for group in groups)
+        resume_blocks = sum(group.resume_blocks(block_size) for group in groups)
+        policy.context = Context(capacity_blocks, block_size, settings.seed, settings.model, full_groups, resume_blocks)
         if isinstance(policy, OfflinePolicy):
             policy.future = self._future(replica, chunk_blocks)
         policy.start()

@@ -22,6 +22,10 @@ class GroupPlan:
     layers: int
     span_tokens: int = 0
 
+    def resume_blocks(self, block_size: int) -> int:
+        """The most blocks that it needs at the end of a prefix. Full attention, which needs them all, counts none."""
+        return 1 if self.kind == "state" else math.ceil(max(self.span_tokens - 1, 0) / block_size)
+
     def __str__(self) -> str:
         span = f" of {self.span_tokens:,} tokens" if self.span_tokens else ""
         return f"{_NAMES[self.kind]}{span} ({self.layers} layers)"
