@@ -79,7 +79,7 @@ def oracle_case(seed, layers, tiny_model):
     longest = max(r["input_length"] + r["output_length"] for r in rows) + 3
     in_flight = setup["async_scheduling_depth"] * setup["max_num_batched_tokens"]
     least = {"F": longest / size, "W": min(window + in_flight, longest) / size + 1}
-    least["M"] = 1 + 2 * setup["async_scheduling_depth"]  # with less, kvsim refuses requests that vLLM would preempt
+    least["M"] = 1 + 2 * setup["async_scheduling_depth"]  # with less, a request may preempt itself for ever
     blocks = int(sum(math.ceil(least[letter]) for letter in layers) * rng.choice([1, 1, 1.5, 3]))
     makers = {"F": oracle.Full, "W": lambda: oracle.Window(window), "M": oracle.Mamba}
 

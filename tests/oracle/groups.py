@@ -38,6 +38,7 @@ class Table:
     considered: int = 0  # the blocks that have had their one chance of a name
     hit: object = None
     tip: object = None
+    checkpoint: int = 0
 
 
 class Full:
@@ -142,6 +143,17 @@ class Mamba(Sparse):
         if self.engine.can_checkpoint(start, end) and (end >= prefill_end(request) or self.interval != 0):
             return 2
         return min(super().need(request, have, start, end), 1)
+
+    def take(self, request, start, end):
+        super().take(request, start, end)
+        if self.need(request, 0, start, end) == 2:
+            self.tables[request].checkpoint = (end - 1) // self.size * self.size
+
+    def is_kept(self, request, position):
+        end = (position + 1) * self.size
+        if self.interval != "all" and end == self.tables[request].checkpoint == request.prompt:
+            return end == self.engine.junctions[request] or (self.interval and end % self.interval == 0)
+        return super().is_kept(request, position)
 
     def answer_state(self, request, settled):
         """The position of the last state that the answer completed, if that is held for the next turn."""

@@ -37,4 +37,4 @@ def _state_rules(settings: Settings, block_size: int) -> StateRules:
     threshold = settings.long_prefill_token_threshold if serving else 0
     splits_blocks = block_size > settings.max_num_batched_tokens or block_size > threshold > 0
     lookahead_tokens = drafts.tokens if serving and drafts and drafts.keeps_kv else 0
-    return StateRules(settings.prefill_checkpoint, splits_blocks, steps_in_flight(settings), lookahead_tokens)
+    return StateRules(settings.prefill_checkpoint, splits_blocks, lookahead_tokens)

@@ -200,11 +200,18 @@ class VllmScheduler(Scheduler):
         self._stop_running(victim)
         self.log.preemptions[victim.request.index] += 1
         victim.is_prefilling, victim.drafts = True, 0
-        if self._can_ever_fit(victim):  # one that has dropped blocks must compute them all again
+        if not self.running:
+            victim.lone_preemptions += 1
+        # One that has dropped blocks must compute them all again.
+        if self._can_ever_fit(victim) and not self._is_stuck(victim):
             self.waiting.add_preempted(victim)
         else:
             victim.tokens = victim.final_tokens
             self.log.end(victim, NEVER)
+
+    def _is_stuck(self, victim: Job) -> bool:
+        """Steps in flight may need more states than the pool has. vLLM would preempt such a request for ever."""
+        return self._slides and victim.lone_preemptions > 4 * self.cache.group.blocks_for(victim.final_tokens)
 
     # The waiting requests.
 

@@ -15,10 +15,9 @@ from kvsim_traces.blocks import Lane
 class StateRules:
     """What the kernels and the scheduler allow."""
 
-    def __init__(self, checkpoints: bool, splits_blocks: bool, steps_in_flight: i64, lookahead_tokens: i64) -> None:
+    def __init__(self, checkpoints: bool, splits_blocks: bool, lookahead_tokens: i64) -> None:
         self.checkpoints = checkpoints  # the kernels can save one state in the middle of a chunk
         self.splits_blocks = splits_blocks  # a block is longer than any chunk may be
-        self.steps_in_flight = steps_in_flight
         self.lookahead_tokens = lookahead_tokens  # a drafter's, which need no state
 
 
@@ -47,8 +46,8 @@ class RecurrentState(SparseGroup):
         return StateTable(sequence.request.index, path, sequence.prompt_tokens)
 
     def peak_blocks(self, prefill_tokens: i64, final_tokens: i64) -> i64:
-        for_each_chunk = 2 if self._rules.checkpoints else 1
-        return min(self.blocks_for(final_tokens), max(1 + self._rules.steps_in_flight * for_each_chunk, 3))
+        """With one step in flight. More steps would like more, and the sequence is preempted if that is lacking."""
+        return min(self.blocks_for(final_tokens), 3 if self._rules.checkpoints else 2)
 
     def resume_point(self, path: list[Lane], most_blocks: i64) -> i64:
         return self.pool.last_cached_end(path, most_blocks)
