@@ -18,7 +18,7 @@ def test_one_pass_equals_the_oracle_wherever_it_claims_to():
         rows, size = random_rows(seed, 14), (2, 4, 8, 12)[seed % 4]
         stack = LruStack(trace_of(rows, 8).blocks(size))
         for blocks in filter(stack.is_exact, range(3, 240 // size, 3)):
-            assert stack.hit_tokens(blocks).tolist() == oracle.sequential(rows, oracle.Pool(blocks), size, 8)
+            assert stack.hit_tokens(blocks).tolist() == oracle.sequential(rows, oracle.POOLS["lru"](blocks), size, 8)
             exact += 1
     assert exact > 200
 
