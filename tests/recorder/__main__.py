@@ -50,12 +50,17 @@ def record_again(arguments):
 
 def try_random_setups(arguments):
     """Record seeded random setups, replay each in kvsim, and print the requests that differ."""
-    failures = 0
+    failures = recorded = 0
     for seed in range(arguments.seed, arguments.seed + arguments.count):
         name = f"{arguments.kind}_{seed}"
         rows, settings = _DRAWS[arguments.kind](seed)
         trace = goldens.as_jsonl(rows).encode()
-        golden = record(f"{name}.jsonl", trace, rows, **settings)
+        try:
+            golden = record(f"{name}.jsonl", trace, rows, **settings)
+        except TimeoutError as error:
+            print(f"{name}: nothing to compare, as {error}", flush=True)
+            continue
+        recorded += 1
         found = goldens.differences(golden, rows)
         finish_order = golden["per_request"].get("finish_ms", range(len(rows)))
         wrong = sorted(found.keys() - {"totals"}, key=finish_order.__getitem__)
@@ -68,7 +73,7 @@ def try_random_setups(arguments):
         if arguments.out:
             _write(arguments.out / f"{name}.json", golden)
             (arguments.out / f"{name}.jsonl").write_bytes(trace)
-    print(f"{arguments.count - failures} of {arguments.count} setups are exact")
+    print(f"{recorded - failures} of {recorded} setups are exact")
     return failures
 
 

@@ -54,6 +54,9 @@ def draw_vllm_groups(seed, with_speculation):
     setup["capacity"] = f"{math.ceil(_least_blocks(rows, setup, block_size) * rng.choice([1, 1, 1.3, 2, 4]))}blocks"
     if with_speculation:
         setup["speculative"] = _speculation(rng)
+        if model in _STATES:  # the recorder has no drafter for these models
+            setup |= {"speculative": setup["speculative"].replace("eagle", "ngram"), "async_scheduling": False}
+            setup["capacity"] = f"{int(setup['capacity'].removesuffix('blocks')) + 5 * _STATES[model][0]}blocks"
     return rows, setup
 
 

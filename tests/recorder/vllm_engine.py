@@ -20,6 +20,7 @@ _SAME_NAMES = (
     *("max_num_batched_tokens", "max_num_seqs", "watermark", "long_prefill_token_threshold", "async_scheduling_depth"),
     *("cache_aware_admission_window", "cache_aware_admission_threshold"),
 )
+_ENDLESS_PREEMPTIONS = 2000
 _LOOKUPS = {  # the goldens' names for the four counters of each of vLLM's statistics
     "prefix_cache_stats": ("prefix_cache_queries", "prefix_cache_hits", "readmission_queries", "readmission_hits"),
     "connector_prefix_cache_stats": ("cpu_queries", "cpu_hits", "cpu_readmission_queries", "cpu_readmission_hits"),
@@ -167,6 +168,8 @@ def _serve(rows, setup, engine, worker):
         scheduler.finished_req_ids = _SortedSet(scheduler.finished_req_ids)
         results, has_run = engine.step_fn()
         engine.post_step(has_run)
+        if any(request.num_preemptions > _ENDLESS_PREEMPTIONS for request in unfinished.values()):
+            raise TimeoutError("vLLM preempts a request for ever")
         for result in (results or {}).values():
             for kind, names in _LOOKUPS.items():
                 if stats := getattr(result.scheduler_stats, kind, None):

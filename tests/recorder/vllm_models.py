@@ -77,6 +77,7 @@ def _mamba_layer(config, prefill_checkpoint):
             dtypes=model_class.get_mamba_state_dtype_from_config(config),
         ),
         enable_prefix_caching=True,
+        num_speculative_blocks=config.num_speculative_tokens,
         num_prefill_checkpoint_blocks=int(prefill_checkpoint),
         prefill_checkpoint_alignment=cache.block_size if prefill_checkpoint else None,
     )

@@ -36,5 +36,6 @@ def _state_rules(settings: Settings, block_size: int) -> StateRules:
     serving, drafts = settings.mode == "serving", settings.speculative
     threshold = settings.long_prefill_token_threshold if serving else 0
     splits_blocks = block_size > settings.max_num_batched_tokens or block_size > threshold > 0
-    lookahead_tokens = drafts.tokens if serving and drafts and drafts.keeps_kv else 0
-    return StateRules(settings.prefill_checkpoint, splits_blocks, lookahead_tokens)
+    draft_tokens = drafts.tokens if serving and drafts else 0
+    lookahead_tokens = draft_tokens if drafts and drafts.keeps_kv else 0
+    return StateRules(settings.prefill_checkpoint, splits_blocks, draft_tokens, lookahead_tokens)

@@ -15,9 +15,10 @@ from kvsim_traces.blocks import Lane
 class StateRules:
     """What the kernels and the scheduler allow."""
 
-    def __init__(self, checkpoints: bool, splits_blocks: bool, lookahead_tokens: i64) -> None:
+    def __init__(self, checkpoints: bool, splits_blocks: bool, draft_tokens: i64, lookahead_tokens: i64) -> None:
         self.checkpoints = checkpoints  # the kernels can save one state in the middle of a chunk
         self.splits_blocks = splits_blocks  # a block is longer than any chunk may be
+        self.draft_tokens = draft_tokens  # a running sequence holds a block for the state after each
         self.lookahead_tokens = lookahead_tokens  # a drafter's, which need no state
 
 
@@ -26,6 +27,7 @@ class StateTable(SparseTable):
     def __init__(self, request: int, path: list[Lane], prompt_tokens: int) -> None:
         super().__init__(request, path, prompt_tokens)
         self.uncached: list[int] = []  # the positions of its uncached blocks, in order
+        self.draft_blocks: i64 = 0  # uncached too, and at no position
         self.checkpoint_blocks: i64 = 0  # where its latest checkpoint is
         self.tip_blocks: i64 = 0  # where the deepest state that it has cached ends
 
@@ -47,7 +49,7 @@ class RecurrentState(SparseGroup):
 
     def peak_blocks(self, prefill_tokens: i64, final_tokens: i64) -> i64:
         """With one step in flight. More steps would like more, and the sequence is preempted if that is lacking."""
-        return min(self.blocks_for(final_tokens), 3 if self._rules.checkpoints else 2)
+        return min(self.blocks_for(final_tokens), 3 if self._rules.checkpoints else 2) + self._rules.draft_tokens
 
     def resume_point(self, path: list[Lane], most_blocks: i64) -> i64:
         return self.pool.last_cached_end(path, most_blocks)
@@ -81,7 +83,7 @@ class RecurrentState(SparseGroup):
 
     def blocks_to_admit(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
         hit, end = sequence.hit_blocks, tokens - self._rules.lookahead_tokens
-        return self._new_blocks(sequence, hit, hit * self.block_size, end) + table.idle_hits
+        return self._new_blocks(sequence, hit, hit * self.block_size, end) + self._rules.draft_tokens + table.idle_hits
 
     def blocks_to_reserve(self, table: BlockTable, sequence: Sequence) -> i64:
         return self.blocks_to_admit(table, sequence, sequence.tokens + self._rules.lookahead_tokens)
@@ -90,12 +92,15 @@ class RecurrentState(SparseGroup):
         return 1
 
     def blocks_to_grow(self, table: BlockTable, sequence: Sequence, tokens: i64) -> i64:
-        return self._new_blocks(sequence, table.end, sequence.computed_tokens, tokens - self._rules.lookahead_tokens)
+        blocks = self._new_blocks(sequence, table.end, sequence.computed_tokens, tokens - self._rules.lookahead_tokens)
+        return blocks + self._rules.draft_tokens - _states(table).draft_blocks if blocks else 0
 
     def grow(self, table: BlockTable, sequence: Sequence, tokens: i64) -> None:
         if blocks := self.blocks_to_grow(table, sequence, tokens):
             own, end = _states(table), self.blocks_for(tokens - self._rules.lookahead_tokens)
             self.take(own, blocks)
+            blocks -= self._rules.draft_tokens - own.draft_blocks
+            own.draft_blocks = self._rules.draft_tokens
             for position in range(end - blocks, end):
                 own.uncached.append(position)
             table.end = end
