@@ -11,6 +11,8 @@ import oracle
 from helpers import GOLDEN, hits, needs_data, public_trace, random_rows, row, seeds, trace_of
 from kvsim.cache.lru_stack import LruStack
 
+pytestmark = pytest.mark.one_build
+
 
 def test_one_pass_equals_the_oracle_wherever_it_claims_to():
     exact = 0

@@ -12,6 +12,8 @@ from helpers import random_rows, random_scheduler, row, run, seeds, trace_of
 from kvsim.fleet.routers import ROUTERS
 from kvsim_policies import POLICIES
 
+pytestmark = pytest.mark.one_build
+
 ANY_POLICY = [name for name in POLICIES if name != "marconi"]
 
 

@@ -16,6 +16,8 @@ from kvsim_policies import POLICIES
 from test_properties import ShortRunsStay, Shredder
 from test_scheduling import MostCachedFirst, ShortestFirst
 
+pytestmark = pytest.mark.one_build
+
 LAYER_TYPES = {"F": "full_attention", "W": "sliding_attention", "C": "chunked_attention", "M": "mamba"}
 WINDOW_MODELS, STATE_MODELS, CHUNKED_MODELS = ["WF", "WWF", "FW"], ["MF", "MMF", "FM", "MWF"], ["CF", "CCF"]
 TOKEN_BYTES, STATE_BYTES = 32, 112  # of one layer of a tiny model
@@ -138,9 +140,16 @@ def test_jumping_equals_stepping_and_no_run_stalls(tiny_model, layers, seed):
     assert (summary, requests) == run(trace, decode_jump=False, **setup)
 
     is_served = np.array(requests["finish_ms"]) >= 0
-    assert np.array_equal(is_served, np.array(requests["admit_ms"]) >= 0)
     with_every_block = len(layers) * np.ceil((trace.prompt_tokens + trace.output_tokens + 3) / size + 1)
     assert is_served[with_every_block <= setup["blocks"]].all()
+
+
+def test_a_request_that_preempts_itself_for_ever_is_given_up(tiny_model):
+    """Its 10 blocks of attention and one state fit, but four chunks in flight need a state each, and none is kept."""
+    setup = {"model": tiny_model("MF", 8), "block_size": 8, "max_num_batched_tokens": 8, "async_scheduling_depth": 4}
+    trace = trace_of([row(list(range(10)), 80), row([99], 8, at=1)], 8)
+    _, requests = run(trace, "none", 12, step_ms=10, prefill_checkpoint=False, **setup)
+    assert requests["unservable"] == [True, False]
 
 
 def test_a_jump_ends_where_a_chunk_makes_room_for_a_waiting_request(tiny_model):

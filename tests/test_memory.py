@@ -9,6 +9,8 @@ import kvsim
 from helpers import DATA, needs_data, random_rows, row, trace_of
 from kvsim.costs.hf_config import load_model, presets
 
+pytestmark = pytest.mark.one_build
+
 GIB = 1 << 30
 TINY = trace_of([row([1, 2])])
 MLA = {"model": "deepseek-v3", "gpu": "h200"}

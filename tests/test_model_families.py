@@ -12,6 +12,8 @@ from kvsim.costs.models.span import Span
 from kvsim.costs.step import Batch
 from kvsim.costs.timing import Timing
 
+pytestmark = pytest.mark.one_build
+
 SIZES = {"num_hidden_layers": 4, "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": 256}
 TINY = {"model_type": "llama", **SIZES, "vocab_size": 1000, "max_position_embeddings": 4096}
 ATTENTION, MLP, HEAD = 4 * 4 * 128 * 128, 4 * 3 * 128 * 256, 128 * 1000  # the weights of all four layers, and one end

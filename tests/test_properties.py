@@ -16,6 +16,8 @@ from kvsim.cache.pool.table import BlockTable
 from kvsim_policies import POLICIES
 from kvsim_policies.request import RequestListener
 
+pytestmark = pytest.mark.one_build
+
 block_sizes = st.sampled_from([2, 4, 8, 12])
 
 

@@ -13,6 +13,8 @@ from helpers import SAMPLES, cli, hits, row, write_rows
 from kvsim.costs.hf_config import load_model, presets
 from kvsim_base import sources
 
+pytestmark = pytest.mark.one_build
+
 JSON_SAMPLES = ["mooncake.jsonl", "aiperf.jsonl", "bailian.jsonl", "lmcache.jsonl", "dynamo.jsonl", "tokens.jsonl"]
 CSV_SAMPLES = ["azure.csv", "vidur.csv", "burstgpt.csv", "table.csv"]
 ENCODINGS = {
@@ -189,7 +191,6 @@ def mutated(data, rng):
         "openai_batch.jsonl",
     ],
 )
-@pytest.mark.one_build
 def test_fuzzing_finds_no_traceback(tmp_path, name, request):
     options = {"tokenizer": request.getfixturevalue("tokenizer")} if name.startswith(("sharegpt", "openai")) else {}
     for side_file in SAMPLES.glob("ragpulse/[1-9]*"):

@@ -105,6 +105,7 @@ def test_a_verifying_step_is_priced_as_one_batch():
 
 @settings(max_examples=300)
 @given(seed=seeds)
+@pytest.mark.one_build
 def test_jumping_equals_stepping_under_every_order_depth_and_policy(seed):
     rng = random.Random(seed)
     rows = [r | {"priority": rng.randrange(3)} for r in random_rows(seed)]

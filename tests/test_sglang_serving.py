@@ -9,6 +9,8 @@ from helpers import cli, hits, random_rows, row, run, trace_of
 from kvsim.fleet.routers import ROUTERS
 from kvsim.scheduling.orders import QueueOrder
 
+pytestmark = pytest.mark.one_build
+
 SGLANG = {"engine": "sglang", "mode": "serving"}
 
 

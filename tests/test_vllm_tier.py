@@ -13,6 +13,8 @@ from kvsim.fleet.routers import ROUTERS
 from kvsim_policies import POLICIES
 from test_tiers import BLOCK_BYTES, FLUSH, A, B, paper  # noqa: F401
 
+pytestmark = pytest.mark.one_build
+
 ANY_POLICY = [name for name in POLICIES if name != "marconi"]
 
 

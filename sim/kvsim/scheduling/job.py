@@ -16,7 +16,6 @@ class Job(Sequence):
         self.was_admitted = False
         self.is_running = False
         self.is_prefilling = True  # none of its grants since it was admitted has sampled a token
-        self.lone_preemptions: i64 = 0  # those at which no other request was running
         self.rank = 0.0  # in a queue that is sorted
         self.last_step: i64 = -1  # the number of the latest step that granted it tokens
         self.drafts: i64 = 0  # the draft tokens that it has ready for its next step

@@ -1,6 +1,7 @@
 """vLLM's scheduler. Compiled."""
 
 from enum import Enum
+from typing import Final
 
 from mypy_extensions import i64
 
@@ -12,6 +13,8 @@ from kvsim.scheduling.job import Job
 from kvsim.scheduling.parts import SchedulerParts
 from kvsim.scheduling.step import Step
 from kvsim_traces.blocks import Request
+
+_PATIENCE_PLANS: Final = 100
 
 
 class Admission(Enum):
@@ -43,6 +46,7 @@ class VllmScheduler(Scheduler):
         self._slides = cache.group.slides
         self.has_news = False  # something has happened since the latest plan
         self._planned: i64 = 0
+        self._fruitless_plans: i64 = 0  # those that have preempted since a token was last sampled
         self._busy_steps: i64 = 0  # those in flight that have tokens
         self._steady_from: i64 = 0  # from this step on, none in flight has a grant for a preempted request
 
@@ -88,6 +92,7 @@ class VllmScheduler(Scheduler):
                 chunk.job.awaited_chunks -= 1
                 chunk.job.settled_tokens = chunk.end_token
         for job in step.sampling:
+            self._fruitless_plans = 0
             job.awaited_samples -= 1
             if not job.has_finished():  # after a stop token, the steps that were planned ahead are wasted
                 self._emit(job, 1 if step.drafts is None else 1 + self._verify(job, step))
@@ -195,13 +200,14 @@ class VllmScheduler(Scheduler):
         return None
 
     def _preempt(self, victim: Job) -> None:
+        if self.admits:
+            self._fruitless_plans += 1
         self.admits = False
         self._steady_from = self._planned + self.depth - 1
         self._stop_running(victim)
         self.log.preemptions[victim.request.index] += 1
         victim.is_prefilling, victim.drafts = True, 0
-        if not self.running:
-            victim.lone_preemptions += 1
+        self.has_news = self.has_news or not self.running  # no step may be left to prompt the next plan
         # One that has dropped blocks must compute them all again.
         if self._can_ever_fit(victim) and not self._is_stuck(victim):
             self.waiting.add_preempted(victim)
@@ -210,8 +216,17 @@ class VllmScheduler(Scheduler):
             self.log.end(victim, NEVER)
 
     def _is_stuck(self, victim: Job) -> bool:
-        """Steps in flight may need more states than the pool has. vLLM would preempt such a request for ever."""
-        return self._slides and victim.lone_preemptions > 4 * self.cache.group.blocks_for(victim.final_tokens)
+        """Whether plans have preempted, and sampled nothing, for far longer than any of the prefills would take.
+
+        Requests can preempt each other, or one itself, for ever. vLLM would hang; here the victim is given up.
+        """
+        if self._fruitless_plans <= _PATIENCE_PLANS:
+            return False
+        longest = max(job.tokens for job in [victim, *self.running])
+        if self._fruitless_plans <= _PATIENCE_PLANS + 4 * longest // min(self.cache.block_size, self._chunk_tokens):
+            return False
+        self._fruitless_plans = 0
+        return True
 
     # The waiting requests.
 
