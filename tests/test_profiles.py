@@ -25,7 +25,7 @@ def test_a_cpu_calibration_is_labelled_and_drives_a_run(kvsim_cli, tmp_path):
     pytest.importorskip("torch")
     done = kvsim_cli("calibrate", "--device", "cpu", "--quick", "--out", "cpu.json")
     profile = json.loads((tmp_path / "cpu.json").read_text())
-    assert (done.code, profile["format_version"], profile["device_type"]) == (0, 1, "cpu")
+    assert (done.code, profile["format_version"], profile["device_type"]) == (0, 2, "cpu")
     assert {"torch", "numpy"} <= set(profile["versions"])
     assert all(min(sample["seconds"]) > 0 for sample in profile["samples"])
     assert "nothing about PCIe" in done.err

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.models.attention import Attention
@@ -48,6 +48,10 @@ class Model:
     """Whether it also has encoders of images or sound, which no figure here counts."""
     notes: tuple[Note, ...] = field(compare=False)
     """What the user must be told of how its files were read."""
+    config: dict[str, Any] = field(compare=False, repr=False)
+    """The fields of its `config.json`."""
+    quantization_file: dict[str, Any] | None = field(compare=False, repr=False)
+    """The fields of its `hf_quant_config.json`, if it has one."""
 
     def __str__(self) -> str:
         return self.name

@@ -4,18 +4,20 @@ import itertools
 import json
 import os
 import statistics
-from typing import Annotated, TypeAlias
+from functools import cached_property
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
 from kvsim.costs.context import context_cost
-from kvsim.costs.model import Model
-from kvsim.costs.step import Curve, StepCost
+from kvsim.costs.model import KV_ELEMENT_BYTES, Model
+from kvsim.costs.models.reader import model_from_fields
+from kvsim.costs.step import PS_PER_S, Batch, Curve, StepCost
 from kvsim_base.files import check_version, write_text
 from kvsim_base.json_files import read_object
 from kvsim_base.sources import open_source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SWAP_KERNELS = ("tuned", "per-page")
 LAYOUTS = ("per-layer", "block-outermost")
 DIRECTIONS = ("out", "in")
@@ -26,6 +28,8 @@ Rate: TypeAlias = Annotated[float, msgspec.Meta(ge=1, le=1e30)]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=1 << 60)]
 Chunk: TypeAlias = tuple[int, int]
 """One sequence's part of a step: its cached tokens, and its new ones."""
+Decodes: TypeAlias = tuple[int, int, int]
+"""Sequences that decode alike: the cached tokens of each, its new ones (1 and its drafts), and their number."""
 
 
 class Points(msgspec.Struct):
@@ -41,7 +45,11 @@ class Points(msgspec.Struct):
 
 
 class StepCurves(msgspec.Struct):
-    """The terms of a step's time; `StepCost` says what each covers."""
+    """The terms of a step's time; `StepCost` says what each covers.
+
+    A recurrent layer's state is part of `decode`, and its scan over a prefill part of `chunk`. Where attention has a
+    window, `context_s`, `chunk` and `prefix` are those of a context within it, as `StepCost` takes them.
+    """
 
     dense: Points
     sampling: Points
@@ -66,21 +74,47 @@ class FitError(msgspec.Struct):
 
 
 class HeldOut(msgspec.Struct):
+    """A step that was left out of the fit. It consists of `batch` and `decodes`."""
+
     batch: list[Chunk]
     measured_s: float
     predicted_s: float
+    decodes: list[Decodes] = []
 
 
-class StepFit(msgspec.Struct):
+def predicted_s(cost: StepCost, chunks: list[Chunk], decodes: list[Decodes]) -> float:
+    """The time of a step in which each chunk, and each token of a decode, is sampled from."""
+    batch = Batch(cost)
+    for cached, tokens in chunks:
+        batch.add(cached, tokens, True)
+    for cached, tokens, sequences in decodes:
+        batch.add_decode(cached, tokens, tokens, sequences)
+    return batch.duration_ps() / PS_PER_S
+
+
+class StepFit(msgspec.Struct, dict=True):
     """One GPU's share of a model's step, without the all-reduce."""
 
     model: str
-    config: dict[str, int]
+    config: dict[str, Any]
     tp: Count
     layers_timed: int
     curves: StepCurves
     held_out: list[HeldOut]
     held_out_error: FitError
+    kv_dtype: str = "bf16"
+    quantization_file: dict[str, Any] | None = None
+    stand_ins: list[str] = []
+    """A sentence for each part of the model in whose place something else was timed."""
+
+    def __post_init__(self) -> None:
+        if self.kv_dtype not in KV_ELEMENT_BYTES:
+            raise ValueError(f"kv_dtype must be one of {', '.join(KV_ELEMENT_BYTES)}")
+
+    @cached_property
+    def timed_model(self) -> Model:
+        """It is read on first use, which takes a few milliseconds."""
+        return model_from_fields(self.model, self.config, self.quantization_file)
 
 
 class SwapFit(msgspec.Struct):

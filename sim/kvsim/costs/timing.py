@@ -1,12 +1,10 @@
 """The times of one setup: a profile's measurements where they apply, and estimates that say so where they do not."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 
 from kvsim.costs.gpu import GPUS, Gpu
-from kvsim.costs.hf_config import model_from_fields
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import Points, Profile, StepCurves, StepFit
 from kvsim.costs.roofline import Roofline
@@ -102,18 +100,12 @@ class Timing:
             ratio = layer_weights(base.model, base.tp) / layer_weights(self.model, self.tp)
             return not self._is_shape_of(base), abs(math.log(ratio))
 
-        bases = [(fit, Roofline(_timed_model(fit.model, **fit.config), self.gpu, fit.tp)) for fit in profile.steps]
+        bases = [(fit, Roofline(fit.timed_model, self.gpu, fit.tp)) for fit in profile.steps]
         return min(bases, key=lambda pair: distance(pair[1]))
 
     def _is_shape_of(self, base: Roofline) -> bool:
         same = dataclasses.replace(self.model, name=base.model.name, tied_embeddings=False) == base.model
         return same and self.tp == base.tp and KV_ELEMENT_BYTES[self.kv_dtype] == 2
-
-
-@functools.cache
-def _timed_model(name: str, /, **config: int) -> Model:
-    """Reads a shape of a profile once, and not for every simulation of a sweep."""
-    return model_from_fields(name, config)
 
 
 def _scaled(measured: Points, base: Term, target: Term) -> Points:

@@ -43,6 +43,8 @@ def model_from_fields(name: str, fields: dict[str, Any], quantization: dict[str,
         quantization=scheme.method,
         has_towers=bool(config.get("vision_config", "audio_config")),
         notes=tuple(dict.fromkeys(config.notes)),
+        config=fields,
+        quantization_file=quantization,
     )
 
 
