@@ -150,21 +150,21 @@ def test_a_model_that_does_not_fit_is_described(kvsim_cli):
     assert kvsim_cli("model", "llama-3.1-70b", "--tp", 3).code == 2
 
 
-def step_s(model, gpu, before, tokens, sequences=1, detailed=True):
-    batch = Batch(Timing(load_model(model), GPUS[gpu], 1, "auto", detailed=detailed).step_cost("gpu", False))
+def step_s(model, gpu, before, tokens, sequences=1):
+    batch = Batch(Timing(load_model(model), GPUS[gpu], 1, "auto").step_cost("gpu", False))
     batch.add(before, tokens, True, sequences)
     return batch.duration_ps() / 1e12
 
 
 def test_a_decode_reads_what_it_attends_to_and_its_state():
-    rate = 0.85 * GPUS["a100"].memory_bytes_per_s
+    rate = GPUS["a100"].shares.bandwidth * GPUS["a100"].memory_bytes_per_s
     growth_s = step_s("llama-4-maverick", "a100", 90_000, 1) - step_s("llama-4-maverick", "a100", 10_000, 1)
     assert growth_s == pytest.approx(80_000 * 49_152 / rate, rel=0.001)
-    with_states, without = (step_s("qwen3-next-80b", "a100", 100, 1, 64, detailed) for detailed in (True, False))
-    assert with_states - without == pytest.approx(64 * 2 * 39_518_208 / rate, rel=0.001)
+    decode = Timing(load_model("qwen3-next-80b"), GPUS["a100"], 1, "auto").step_cost("gpu", False).decode
+    assert decode.at(65) - decode.at(1) == pytest.approx(64 * 2 * 39_518_208 / rate, rel=0.001)
 
 
-@pytest.mark.parametrize(("gpu", "ratio"), [("b200", 0.5), ("a100", 1)])
+@pytest.mark.parametrize(("gpu", "ratio"), [("b200", 0.6), ("a100", 1)])
 def test_fp8_weights_speed_up_prefill_where_the_gpu_has_fp8(gpu, ratio):
     fields = presets()["llama-3.1-70b"]
     fp8 = model_from_fields("fp8", fields | {"quantization_config": {"quant_method": "fp8"}})

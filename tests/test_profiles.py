@@ -74,7 +74,8 @@ def test_simulated_steps_match_the_batches_held_out_of_the_fit(gpu):
     ("settings", "words"),
     [
         ({"model": "qwen3-30b-a3b"}, "extrapolated from"),
-        ({"tp": 2}, "all-reduce between GPUs is an estimate"),
+        ({"tp": 16, "model": "llama-3.1-70b"}, "all-reduce between GPUs is an estimate"),
+        ({"tp": 2, "model": "qwen3-30b-a3b", "expert_parallel": True}, "expert parallelism is an estimate"),
         ({"kv_dtype": "fp8"}, "extrapolated from"),
         ({"gpu": "a100"}, "was not measured"),
     ],

@@ -62,6 +62,9 @@ VLLM_TIER_RULES = Condition[Any]("--tier-rules vllm", lambda settings: settings.
 FIXED_STEP = Condition[Any]("a fixed --step-ms", lambda settings: settings.step_ms is not None)
 HYBRID = Condition[Any]("a hybrid --model, with recurrent layers", lambda settings: settings.model.mamba_layers)
 SPARSE_LAYERS = Condition[Any]("a --model with window or recurrent layers", _has_sparse_layers)
+SPREAD_EXPERTS = Condition[Any](
+    "a --model with experts on several GPUs", lambda settings: settings.model.experts and settings.tp * settings.dp > 1
+)
 HYBRID_MANAGER = Condition[Any]("vLLM's layer groups, and not a uniform pool", _manages_groups)
 GPU_STEP_TIME = Condition[Any]("the GPU's own step time (no --step-ms)", lambda settings: settings.step_ms is None)
 DEFAULT_CAPACITY = Condition[Any]("the default capacity (no --capacity)", lambda settings: settings.capacity is None)

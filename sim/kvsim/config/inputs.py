@@ -37,5 +37,6 @@ def _entries(folder: Path) -> list[Path]:
 def _setting_files(grid: list[Settings]) -> Iterator[Path]:
     yield from model_files({settings.model.name for settings in grid})
     yield from {Path(settings.gpu.name) for settings in grid if settings.gpu.own_profile}
+    yield from {Path(settings.host.name) for settings in grid if settings.host.is_users}
     for plugin in {id(plugin): plugin for settings in grid for plugin in settings.plugins()}.values():
         yield from map(Path, plugin.own_files())

@@ -10,6 +10,7 @@ from kvsim.config.plugins import Plugin
 from kvsim.config.settings import Settings
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import presets
+from kvsim.costs.host import HOSTS
 
 _CLASSES = [field.name for field in dataclasses.fields(Settings) if get_origin(field.type) is Plugin]
 _FILES = "trace", "requests_out", "report", "plots", "save_baseline"
@@ -40,9 +41,9 @@ def _moved(options: Mapping[str, Any], folder: Path, move: Callable[[str], str])
         if name in _CLASSES:
             specs = [spec.strip().partition(".py:") for spec in value.split(",")]
             return ",".join(f"{move(file + '.py')}:{rest}" if is_file else file for file, is_file, rest in specs)
-        if name in ("model", "gpu"):
+        if name in ("model", "gpu", "host"):
             parts = [value] if (folder / value).exists() else [part.strip() for part in value.split(",")]
-            named = [part.lower() in (*presets(), *GPUS) or not (folder / part).exists() for part in parts]
+            named = [part.lower() in (*presets(), *GPUS, *HOSTS) or not (folder / part).exists() for part in parts]
             return ",".join(part if is_name else move(part) for part, is_name in zip(parts, named, strict=True))
         is_path = (name in _FILES and value != "-") or (
             name in ("tokenizer", "server") and os.path.exists(folder / value)

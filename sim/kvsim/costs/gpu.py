@@ -5,11 +5,20 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kvsim.costs.profile import Profile, read_profile
 from kvsim_base.errors import unknown
 
 _MIB = 1 << 20
+
+
+class Shares(NamedTuple):
+    """What vLLM's kernels reach of a datasheet's rates. The presets' are fitted to aiconfigurator's timings of them."""
+
+    flops: float = 0.7
+    bandwidth: float = 0.9
+    expert_flops: float = 0.67
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +33,7 @@ class Gpu:
     peer_bytes_per_s: float  # one direction, to another GPU
     own_profile: Profile | None = None
     driver_bytes: int = 615 * _MIB  # the part of the memory that CUDA never sees: an H200's, and assumed for others
+    shares: Shares = Shares()
 
     @property
     def cuda_bytes(self) -> int:
@@ -37,12 +47,17 @@ class Gpu:
 
     @property
     def profile(self) -> Profile | None:
-        return self.own_profile or _shipped_profile(self.name)
+        return self.own_profile or shipped_profile(self.name)
 
     @property
     def device(self) -> str:
         """What the card calls itself, where `name` is the path of its profile."""
         return self.own_profile.device if self.own_profile else self.name
+
+    @property
+    def kind(self) -> str:
+        """The name of the preset that the card is one of, if any."""
+        return _kind_of(self.device)
 
     def __str__(self) -> str:
         return self.name
@@ -51,11 +66,11 @@ class Gpu:
 GPUS = {
     gpu.name: gpu
     for gpu in [
-        Gpu("a100", 81_920 * _MIB, 312e12, 2.039e12, 32e9, 300e9),
+        Gpu("a100", 81_920 * _MIB, 312e12, 2.039e12, 32e9, 300e9, shares=Shares(0.85, 0.69)),
         Gpu("h100", 81_559 * _MIB, 989e12, 3.35e12, 64e9, 450e9, driver_bytes=480 * _MIB),
         Gpu("h200", 143_771 * _MIB, 989e12, 4.8e12, 64e9, 450e9),
-        Gpu("l40s", 46_068 * _MIB, 362e12, 0.864e12, 32e9, 32e9),
-        Gpu("b200", 183_359 * _MIB, 2250e12, 7.7e12, 64e9, 900e9),
+        Gpu("l40s", 46_068 * _MIB, 362e12, 0.864e12, 32e9, 32e9, shares=Shares(0.66, 0.76)),
+        Gpu("b200", 183_359 * _MIB, 2250e12, 7.7e12, 64e9, 900e9, shares=Shares(expert_flops=0.42)),
     ]
 }
 
@@ -71,15 +86,19 @@ def load_gpu(wanted: object) -> Gpu:
         raise unknown("GPU", name, GPUS, "the path of a profile from `kvsim calibrate`")
     profile = read_profile(name)
     rates = profile.rates
-    known = (gpu for gpu in GPUS.values() if gpu.name in profile.device.lower())
-    peer_bytes_per_s = next((gpu.peer_bytes_per_s for gpu in known), rates.out_bytes_per_s)  # else over PCIe
+    kind = _kind_of(profile.device)
+    peer_bytes_per_s = GPUS[kind].peer_bytes_per_s if kind else rates.out_bytes_per_s  # else over PCIe
     measured = rates.flops_per_s, rates.memory_bytes_per_s, rates.out_bytes_per_s
     # A GPU's profile holds the memory that CUDA reports, and a CPU's holds that of an h100.
     driver_bytes = GPUS["h100"].driver_bytes if profile.device_type == "cpu" else 0
-    return Gpu(name, profile.memory_bytes, *measured, peer_bytes_per_s, profile, driver_bytes)
+    return Gpu(name, profile.memory_bytes, *measured, peer_bytes_per_s, profile, driver_bytes, Shares(1, 1, 1))
+
+
+def _kind_of(device: str) -> str:
+    return next((name for name in GPUS if name in device.lower()), "")
 
 
 @functools.cache
-def _shipped_profile(name: str) -> Profile | None:
+def shipped_profile(name: str) -> Profile | None:
     path = Path(__file__).parent / "presets" / f"{name}.json"
     return read_profile(path) if path.exists() else None

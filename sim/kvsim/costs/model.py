@@ -84,6 +84,12 @@ class Model:
         return sum(count for mlp, count in mlps if not (isinstance(mlp, Experts) and mlp.beside_mlp))
 
     @cached_property
+    def kernels(self) -> int:
+        """About how many a step runs. Each layer quantizes the inputs of two products if they are taken in FP8."""
+        quantizing = 2 * self.weights.active_in_fp8 / self.weights.active
+        return round(sum((layer.kernels + quantizing) * count for layer, count in self.layers))
+
+    @cached_property
     def full_layers(self) -> int:
         """The layers that keep something of every token."""
         return sum(kept.count for kept in self.cached_layers() if kept.kind == "full")
@@ -124,6 +130,10 @@ class Model:
     @cached_property
     def active_experts(self) -> int:
         return max((layer.active_experts for layer in self._layers_of(Experts)), default=0)
+
+    @cached_property
+    def expert_layers(self) -> int:
+        return self._layers_of(Experts).total()
 
     @property
     def mlp_weights(self) -> int:

@@ -1,23 +1,31 @@
-"""An estimate of step time: each part takes the longer of its arithmetic and its memory traffic."""
+"""An estimate of step time, from the arithmetic and the memory traffic of its kernels, and from how many they are."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from kvsim.costs.all_reduce import all_reduce_curve, link_s
 from kvsim.costs.context import ContextCost, context_cost
 from kvsim.costs.gpu import Gpu
 from kvsim.costs.model import Model
-from kvsim.costs.step import attention_pairs
+from kvsim.costs.step import Curve, attention_pairs
 
-# Assumptions: the shares of the peak rates that kernels reach, and the time that starting them takes.
-_FLOPS_SHARE = 0.6
-_BANDWIDTH_SHARE = 0.85
-_LAYER_START_S = 25e-6
-_KERNEL_START_S = 8e-6
+# Fitted to aiconfigurator's timings of vLLM's kernels. docs/latency.md has the errors.
+_KERNEL_S = 3.5e-6  # what even the smallest takes in a CUDA graph
+_FP8_SPEED_UP = 1.8
+_EXPERT_PADDING_ROWS = 76  # each expert's tokens fill whole tiles
+_EXPERT_PASSES = 8  # how often a token's activations cross memory, for each of its experts
+
+# Assumptions.
+_ATTENTION_SPEED = 0.85  # of a matrix product's
+_ATTENTION_KERNELS = 2
+_RESIDUAL_PASSES = 4  # of a layer's norm and addition, which every GPU does for all tokens
+_SPLIT_PASSES = 6  # of its other elementwise kernels
 
 
 @dataclass(frozen=True)
 class Roofline:
-    """The terms of `StepCost`, in seconds, each as a function of its size."""
+    """The terms of `StepCost` for one GPU, in seconds, each as a function of its size."""
 
     model: Model
     gpu: Gpu
@@ -25,60 +33,108 @@ class Roofline:
     kv_dtype: str = "auto"
     expert_ranks: int = 1
     """The data-parallel ranks that share the routed experts. Each is taken to bring as many tokens as this one."""
-    fp8_products: bool = False
-    """Whether weights that are stored for it are multiplied in FP8, at twice the rate."""
+    expert_parallel: bool = False
+    even_routing: bool = False
+    """True of random weights. A trained router favours some experts, so a step reads fewer of them."""
 
     def dense(self, tokens: int) -> float:
-        model = self.model
-        # Tokens are taken to choose their experts evenly and independently.
-        unused_share = (1 - model.active_experts / max(model.experts, 1)) ** (tokens * self.expert_ranks)
-        read_bytes = model.expert_weights * model.bytes_per_expert_weight * (1 - unused_share) / self.expert_ranks
-        read_bytes += model.shared_weights * model.bytes_per_weight
-        starts_s = (model.attention_layers + model.mamba_layers) * _LAYER_START_S
-        flops = model.flops_per_token - (model.weights.active_in_fp8 if self.fp8_products else 0)
-        return starts_s + self._seconds(tokens * flops, read_bytes)
+        model, weights = self.model, self.model.weights
+        routed = weights.active - weights.shared
+        in_fp8 = weights.active_in_fp8 - (routed if weights.experts_in_fp8 else 0)
+        flops = model.flops_per_token - 2 * routed - 2 * in_fp8 * (1 - 1 / self._fp8_speed_up)
+        products_s = self._seconds(tokens * flops, weights.shared_bytes)
+        passes = (_RESIDUAL_PASSES + _SPLIT_PASSES / self.tp) * self._reductions
+        starts_s = model.kernels * _KERNEL_S - self._attention_starts_s
+        return starts_s + products_s + self._passes_s(passes * tokens) + self.experts(tokens)
+
+    def experts(self, tokens: int) -> float:
+        """The routed experts of all layers, on the GPU that takes longest."""
+        model, gpus = self.model, self.tp * self.expert_ranks
+        if not model.experts:
+            return 0.0
+        tokens *= self.expert_ranks
+        rows, used = float(tokens * model.active_experts), self._used_experts(tokens)
+        moved_rows = rows
+        if self.expert_parallel:
+            rows, used = _busiest(rows, gpus) * gpus, min(_busiest(used, gpus) * gpus, model.experts)
+            moved_rows = rows / gpus
+        weights = model.expert_weights / model.experts / gpus
+        flops_per_s = self.gpu.flops_per_s * self.gpu.shares.expert_flops
+        flops_per_s *= self._fp8_speed_up if model.weights.experts_in_fp8 else 1
+        arithmetic_s = 2 * weights * (rows + _EXPERT_PADDING_ROWS * used) / flops_per_s
+        reading_s = used * weights * model.bytes_per_expert_weight / self._bytes_per_s
+        # These kernels overlap the two only in part.
+        return math.hypot(arithmetic_s, reading_s) + self._passes_s(_EXPERT_PASSES * moved_rows * model.expert_layers)
 
     def sampling(self, rows: int) -> float:
         weights = self.model.head_weights
-        return _KERNEL_START_S + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
+        return 4 * _KERNEL_S + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
 
     def decode(self, sequences: int) -> float:
-        return self.model.attention_layers * _KERNEL_START_S
-
-    def states(self, sequences: int) -> float:
-        """Each decoding sequence reads its recurrent state, and writes it back."""
-        return self._seconds(0, 2 * sequences * self.model.state_bytes)
+        """Each decoding sequence also reads its recurrent state, and writes it back."""
+        return self._attention_starts_s + self._seconds(0, 2 * sequences * self.model.state_bytes)
 
     def chunk(self, tokens: int) -> float:
-        return self.decode(1) + self._attention_s(attention_pairs(tokens, 0), tokens)
+        return self._attention_starts_s + self._attention_s(attention_pairs(tokens, 0), tokens)
 
     def prefix(self, tokens: int) -> float:
         return self._attention_s(tokens, 1)
 
     def all_reduce(self, tokens: int) -> float:
-        """Each mixer and MLP ends with a ring all-reduce of 16-bit activations."""
-        if self.tp == 1:
-            return 0.0
-        model = self.model
-        sent_bytes = 2 * (self.tp - 1) / self.tp * tokens * model.hidden_size * 2
-        reductions = model.attention_layers + model.mamba_layers + model.mlp_layers
-        return reductions * (_KERNEL_START_S + sent_bytes / (self.gpu.peer_bytes_per_s * _BANDWIDTH_SHARE))
+        """Each mixer and MLP ends with an all-reduce of 16-bit activations."""
+        return 0.0 if self.tp == 1 else self._reductions * self._all_reduce.at(tokens * self.model.hidden_size * 2)
 
     def expert_exchange(self, tokens: int) -> float:
         """Around each MLP, a rank gathers the other ranks' tokens and sends them their results."""
         if self.expert_ranks == 1:
             return 0.0
         sent_bytes = (self.expert_ranks - 1) * tokens * self.model.hidden_size * 2
-        each_s = _KERNEL_START_S + sent_bytes / (self.gpu.peer_bytes_per_s * _BANDWIDTH_SHARE)
-        return 2 * self.model.mlp_layers * each_s
+        return 2 * self.model.mlp_layers * link_s(self.gpu, sent_bytes)
+
+    def _used_experts(self, tokens: int) -> float:
+        """How many of a layer's experts get a token. Uneven popularity is taken to be exponentially distributed."""
+        passed_over = 1 - self.model.active_experts / self.model.experts
+        if self.even_routing or not passed_over:
+            return float(self.model.experts * (1 - passed_over**tokens))
+        return self.model.experts * (1 - passed_over / (1 - (tokens - 1) * math.log(passed_over)))
 
     def _attention_s(self, pairs: int, kv_tokens: int) -> float:
-        return self._seconds(pairs * self._context.flops_per_pair, kv_tokens * self._context.read_bytes)
+        context = self._context
+        return self._seconds(pairs * context.flops_per_pair / _ATTENTION_SPEED, kv_tokens * context.read_bytes)
+
+    def _passes_s(self, rows: float) -> float:
+        return rows * self.model.hidden_size * 2 / self._bytes_per_s
+
+    def _seconds(self, flops: float, moved_bytes: float) -> float:
+        """For work that the GPUs share evenly."""
+        return max(flops / (self.gpu.flops_per_s * self.gpu.shares.flops), moved_bytes / self._bytes_per_s) / self.tp
+
+    @property
+    def _bytes_per_s(self) -> float:
+        return self.gpu.memory_bytes_per_s * self.gpu.shares.bandwidth
+
+    @property
+    def _attention_starts_s(self) -> float:
+        return self.model.attention_layers * _ATTENTION_KERNELS * _KERNEL_S
+
+    @property
+    def _reductions(self) -> int:
+        return self.model.attention_layers + self.model.mamba_layers + self.model.mlp_layers
+
+    @cached_property
+    def _fp8_speed_up(self) -> float:
+        return _FP8_SPEED_UP if self.gpu.has_fp8 else 1.0
+
+    @cached_property
+    def _all_reduce(self) -> Curve:
+        return all_reduce_curve(self.gpu, self.tp)
 
     @cached_property
     def _context(self) -> ContextCost:
         return context_cost(self.model, self.tp, self.kv_dtype)
 
-    def _seconds(self, flops: float, moved_bytes: float) -> float:
-        arithmetic_s = flops / (self.gpu.flops_per_s * _FLOPS_SHARE)
-        return max(arithmetic_s, moved_bytes / (self.gpu.memory_bytes_per_s * _BANDWIDTH_SHARE)) / self.tp
+
+def _busiest(items: float, bins: int) -> float:
+    """About the most items that one bin gets, when they fall at random."""
+    mean = items / bins
+    return min(mean + math.sqrt(2 * mean * math.log(bins)), items)

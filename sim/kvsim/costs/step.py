@@ -104,6 +104,7 @@ class Batch:
     def __init__(self, cost: StepCost) -> None:
         self._cost = cost
         self.tokens: i64 = 0
+        self.sequences: i64 = 0
         self.even_steps: i64 = 1 << 40  # for this many steps of the same decodes, each is longer by `growth_ps`
         self._emitting: i64 = 0
         self._decoding: i64 = 0
@@ -118,6 +119,7 @@ class Batch:
             self.add_decode(before, 1, 1 if emits else 0, sequences)
             return
         self.tokens += tokens * sequences
+        self.sequences += sequences
         if emits:
             self._emitting += sequences
         self._prefill_s += self._cost.prefill_s(before, tokens) * float(sequences)
@@ -125,6 +127,7 @@ class Batch:
     def add_decode(self, before: i64, tokens: i64, sampled_tokens: i64, sequences: i64) -> None:
         """The same for decodes, which share one attention kernel. Verifying drafts reads a context once for all."""
         self.tokens += tokens * sequences
+        self.sequences += sequences
         self._emitting += sampled_tokens * sequences
         self._decoding += sequences
         self._context_tokens += before * sequences
@@ -134,6 +137,9 @@ class Batch:
             self.even_steps = min(self.even_steps, self._cost.window_tokens - before)
         else:
             self._window_tokens += self._cost.window_tokens * sequences
+
+    def only_decodes(self) -> bool:
+        return self._decoding == self.sequences
 
     def duration_ps(self) -> int:
         cost = self._cost
@@ -148,6 +154,45 @@ class Batch:
     def growth_ps(self) -> int:
         """How much longer this batch of decodes takes at its next step."""
         return self._decoding * self._cost.full_context_ps + self._inside_window * self._cost.window_context_ps
+
+
+class HostCost:
+    """The host's times for one model. `Host` says what each is."""
+
+    def __init__(
+        self,
+        *,
+        request_ns: i64,
+        prompt_token_ns: i64,
+        streamed_token_ns: i64,
+        plan_ns: i64,
+        plan_sequence_ns: i64,
+        graph_tokens: i64,
+        graph_ns: i64,
+        piecewise_ns: i64,
+        eager_ns: i64,
+    ) -> None:
+        self._request_ns = request_ns
+        self._prompt_token_ns = prompt_token_ns
+        self._streamed_token_ns = streamed_token_ns
+        self._plan_ns = plan_ns
+        self._plan_sequence_ns = plan_sequence_ns
+        self._graph_tokens = graph_tokens
+        self._graph_ns = graph_ns
+        self._piecewise_ns = piecewise_ns
+        self._eager_ns = eager_ns
+
+    def front_end_ns(self, prompt_tokens: i64, streams: i64) -> i64:
+        """A request's way in and a token's way out, where it waits for a token of each stream."""
+        return self._request_ns + prompt_tokens * self._prompt_token_ns + streams * self._streamed_token_ns
+
+    def plan_ns(self, batch: Batch) -> i64:
+        return self._plan_ns + batch.sequences * self._plan_sequence_ns
+
+    def launch_ns(self, batch: Batch) -> i64:
+        if batch.tokens > self._graph_tokens:
+            return self._eager_ns
+        return self._graph_ns if batch.only_decodes() else self._piecewise_ns
 
 
 def recompute_ns(cost: StepCost, before: int, tokens: int, chunk_tokens: int) -> int:

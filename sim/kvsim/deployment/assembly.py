@@ -13,7 +13,7 @@ from kvsim.cache.tiers.chunk_store import ChunkStore
 from kvsim.cache.tiers.copies import Link
 from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
-from kvsim.costs.step import StepCost
+from kvsim.costs.step import HostCost, StepCost
 from kvsim.deployment.deployment import Deployment
 from kvsim.deployment.foresight import group_needs
 from kvsim.deployment.replay_input import ReplayInput
@@ -54,11 +54,15 @@ class Assembly:
 
     @functools.cached_property
     def log(self) -> RequestLog:
-        return RequestLog(self.records)
+        return RequestLog(self.records, self.host_cost)
 
     @functools.cached_property
     def step_cost(self) -> StepCost:
         return self.deployment.step_cost()
+
+    @functools.cached_property
+    def host_cost(self) -> HostCost:
+        return self.deployment.host.cost(self.settings.model, self.settings.max_cudagraph_capture_size)
 
     @functools.cached_property
     def group_lanes(self) -> list[GroupLanes]:

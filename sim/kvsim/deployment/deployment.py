@@ -6,6 +6,8 @@ import numpy as np
 
 from kvsim.config.settings import Settings
 from kvsim.costs.break_even import LoadVersusRecompute
+from kvsim.costs.first_timing import FirstTiming
+from kvsim.costs.host import HOSTS
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
 from kvsim.deployment.foresight import group_needs
@@ -39,13 +41,14 @@ class Deployment:
         self.memory = memory
         self.capacity_blocks = memory.capacity_blocks
         self.capacity_bytes = memory.capacity_bytes
-        self._timing = Timing(
+        self.host = settings.host if settings.step_ms is None else HOSTS["none"]
+        self._timing = (Timing if settings.detailed_steps else FirstTiming)(
             settings.model,
             settings.gpu,
             settings.tp,
             settings.served_kv_dtype,
             settings.expert_ranks,
-            settings.detailed_steps,
+            settings.expert_parallel,
         )
         self.tiers = plan_tiers(settings, memory, self._timing)
         self.routes_in_turn = settings.fleet_size == 1 or type(settings.router.prototype) is RoundRobin
@@ -72,7 +75,7 @@ class Deployment:
         settings = self.settings
         if settings.step_ms is not None:
             return fixed_step(settings.step_ms / 1000)
-        return self._timing.step_cost(settings.slot_mapping, settings.sampling_mask)
+        return self._timing.step_cost(settings.slot_mapping, settings.sampling_mask, self.host)
 
     def load_versus_recompute(self, tier_name: str) -> LoadVersusRecompute:
         """For a prefix that lies in one of the tiers."""

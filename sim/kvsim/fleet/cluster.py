@@ -60,7 +60,7 @@ class Cluster:
         for request in self.log.just_ended:
             if request in self._next_turns:
                 turn, delay_ns = self._next_turns[request]
-                at_ns = int(self.env.now) + delay_ns
+                at_ns = max(int(self.env.now), self.log.finish_ns[request]) + delay_ns
                 submit = functools.partial(self._submit, self._requests[turn], at_ns)
                 Alarm(self.env, at_ns, Phase.NEXT_TURN + turn, submit)
         self.log.just_ended.clear()

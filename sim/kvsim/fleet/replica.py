@@ -4,7 +4,8 @@ from typing import Final
 
 from kvsim.cache.clock import Clock
 from kvsim.cache.records import NEVER
-from kvsim.costs.step import PS_PER_NS, times
+from kvsim.costs.step import HostCost
+from kvsim.fleet.pipeline import Pipeline
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.step import Step
 from kvsim_traces.blocks import Request
@@ -14,14 +15,14 @@ _LONGEST_JUMP: Final = 4096
 
 
 class Replica:
-    """Has a scheduler plan steps, runs them back to back, and hands each back when it ends.
+    """Has a scheduler plan steps, runs them through a pipeline, and hands each back when it ends.
 
     While all requests only decode, the coming steps are known, so the replica sleeps through them as one *jump*. They
     take effect only as time passes them. So whatever touches the replica first calls `catch_up` to look, or `interrupt`
     to change something, and finds just what single steps would have left.
     """
 
-    def __init__(self, scheduler: Scheduler, clock: Clock, jumps: bool) -> None:
+    def __init__(self, scheduler: Scheduler, host: HostCost, clock: Clock, jumps: bool) -> None:
         self.scheduler = scheduler
         self.wake_ns = NEVER  # when it next has a step to complete, or stops being idle; NEVER between steps
         self.steps = 0  # those so far that took time
@@ -29,12 +30,9 @@ class Replica:
         self.peak_running = 0
         self._clock = clock
         self._jumps = jumps
-        self._in_flight: list[Step] = []  # planned and not yet completed, oldest first
-        self._busy_until_ns = 0  # the end of the latest of them
-        self._carry_ps = 0  # the fraction of a nanosecond that past steps owe
+        self._pipeline = Pipeline(host, scheduler.depth)
+        self._in_flight = self._pipeline.in_flight
         self._jump_steps = 0
-        self._next_step_ps = 0  # the duration of the first of those
-        self._growth_ps = 0  # how much longer each is than the one before
 
     def submit(self, request: Request, now_ns: int) -> None:
         if self.scheduler.newcomer_may_run():
@@ -54,12 +52,12 @@ class Replica:
             if not in_flight:
                 self.wake_ns = scheduler.idle_until_ns()
                 return
-            if in_flight[0].end_ns > now_ns:
+            if self._pipeline.completion_ns(0) > now_ns:
                 break
             scheduler.complete(in_flight.pop(0))  # it was empty
         if self._jumps:
             self._plan_jump()
-        self.wake_ns = self._completion_ns(self._jump_steps)
+        self.wake_ns = self._pipeline.completion_ns(self._jump_steps)
 
     def finish(self) -> None:
         """At `wake_ns`: carries out what is left of the jump, and completes the oldest step."""
@@ -82,7 +80,7 @@ class Replica:
         lo, hi = 0, self._jump_steps
         while lo < hi:
             middle = (lo + hi) >> 1
-            if self._completion_ns(middle) < now_ns:
+            if self._pipeline.completion_ns(middle) < now_ns:
                 lo = middle + 1
             else:
                 hi = middle
@@ -94,7 +92,7 @@ class Replica:
         if self._jump_steps:
             self.catch_up(now_ns)
             self._jump_steps = 0
-            self.wake_ns = self._completion_ns(0)
+            self.wake_ns = self._pipeline.completion_ns(0)
 
     def sample(self, now_ns: int) -> tuple[int, int, int, int]:
         """The blocks in use, the idle cached blocks, and the requests running and waiting."""
@@ -104,49 +102,27 @@ class Replica:
         return cache.used_blocks(), cache.idle_blocks(), len(scheduler.running), scheduler.waiting_count()
 
     def _launch(self, step: Step, now_ns: int) -> None:
-        self._busy_until_ns = max(self._busy_until_ns, now_ns)
-        step.start_ns = self._busy_until_ns
+        self._pipeline.launch(step, now_ns)
         if step.batch.tokens or step.takes_time:
-            step.start_ns = self._busy_until_ns = max(self._busy_until_ns, step.not_before_ns)
-            self._work_for(1, step.batch.duration_ps())
-        step.end_ns = self._busy_until_ns
-        self._in_flight.append(step)
+            self._count(1)
         self.scheduler.launch(step)
 
     def _plan_jump(self) -> None:
         if steps := self.scheduler.quiet_steps(_LONGEST_JUMP):
             batch = self.scheduler.decode_batch()
-            self._jump_steps = min(steps, batch.even_steps)
-            self._next_step_ps = batch.duration_ps()
-            self._growth_ps = batch.growth_ps()
+            self._jump_steps = min(min(steps, batch.even_steps), self._pipeline.plan_jump(batch))
 
     def _carry_out(self, steps: int) -> None:
         self._jump_steps -= steps
         while steps:
             stride: int = self.scheduler.decode_stride(steps)
-            self._clock.now_ns = self._completion_ns(0)
+            self._clock.now_ns = self._pipeline.completion_ns(0)
             self.scheduler.decode(stride)
-            # A quiet step is like those in flight, so they stand for the later ones, with later ends.
-            for place, step in enumerate(self._in_flight):
-                step.end_ns = self._completion_ns(stride + place)
-            self._work_for(stride, self._jump_ps(stride))
-            self._next_step_ps += times(stride, self._growth_ps)
+            self._pipeline.jump(stride)
+            self._count(stride)
             steps -= stride
 
-    def _work_for(self, steps: int, duration_ps: int) -> None:
+    def _count(self, steps: int) -> None:
         self.steps += steps
-        total_ps = self._carry_ps + duration_ps
-        self._busy_until_ns += total_ps // PS_PER_NS
-        self._carry_ps = total_ps % PS_PER_NS
         self.peak_blocks = max(self.peak_blocks, self.scheduler.prefix_cache.used_blocks())
         self.peak_running = max(self.peak_running, len(self.scheduler.running))
-
-    def _completion_ns(self, place: int) -> int:
-        """When a step ends, counting from 0 through those in flight and on into the jump."""
-        into_jump = place + 1 - len(self._in_flight)
-        if into_jump <= 0:
-            return self._in_flight[place].end_ns
-        return self._busy_until_ns + (self._carry_ps + self._jump_ps(into_jump)) // PS_PER_NS
-
-    def _jump_ps(self, steps: int) -> int:
-        return times(steps, self._next_step_ps) + times(steps * (steps - 1) // 2, self._growth_ps)

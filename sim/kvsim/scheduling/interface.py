@@ -46,7 +46,7 @@ class Scheduler:
         """The step that was planned last now has its times."""
         for chunk in step.chunks:
             if chunk.is_last and chunk.job.tokens == chunk.job.prompt_tokens:
-                self.log.first_token_ns[chunk.job.request.index] = step.end_ns
+                self.log.first_token(chunk.job, step.end_ns, len(self.running))
 
     def complete(self, step: Step) -> None:
         """The oldest step has ended."""

@@ -16,6 +16,7 @@ class Job(Sequence):
         self.was_admitted = False
         self.is_running = False
         self.is_prefilling = True  # none of its grants since it was admitted has sampled a token
+        self.front_end_ns = 0  # how much later than the engine its client sees a token
         self.rank = 0.0  # in a queue that is sorted
         self.last_step: i64 = -1  # the number of the latest step that granted it tokens
         self.drafts: i64 = 0  # the draft tokens that it has ready for its next step

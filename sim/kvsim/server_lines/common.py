@@ -3,7 +3,7 @@
 from kvsim.config.settings import SETTINGS
 from kvsim.server_lines.launch import Flag, Launch, Rule, unmodelled
 from kvsim_base.notes import Note
-from kvsim_base.options import text
+from kvsim_base.options import switch, text
 
 
 def _model(launch: Launch, flag: Flag) -> None:
@@ -18,23 +18,16 @@ def _kv_dtype(launch: Launch, flag: Flag) -> None:
         launch.warn(flag, "KV of this type, and counts 16 bits (see --kv-dtype)")
 
 
+def _eager(launch: Launch, flag: Flag) -> None:
+    if flag.read(switch):
+        launch.set("max_cudagraph_capture_size", flag, 0)
+
+
 def spread(launch: Launch, flag: Flag, setting: str, count: int) -> None:
     """Sets how many ranks or replicas the server spreads its requests over."""
     launch.set(setting, flag, count)
     if count > 1:
         launch.notes.append(Note("Requests are spread by --router, not by the engine's own balancer."))
-
-
-def expert_parallel(otherwise: Rule) -> Rule:
-    """Data-parallel ranks always share the experts here, so beside them the flag changes nothing."""
-
-    def apply(launch: Launch, flag: Flag) -> None:
-        if launch.settings.get("dp", [1]) == [1]:
-            otherwise.apply(launch, flag)
-        else:
-            launch.ignored.append(flag.name)
-
-    return Rule(apply, values=otherwise.values)
 
 
 MODEL = Rule(_model, "model")
@@ -46,6 +39,6 @@ QUANTIZATION = unmodelled("quantization that the model's config.json does not st
 DTYPE = unmodelled("32-bit weights and KV", unless="auto half float16 bfloat16")
 CONFIG_OVERRIDES = unmodelled("overrides of the model's config; pass the changed config.json as --model", unless="{}")
 WEIGHT_OFFLOAD = unmodelled("weights in host memory", unless="0 0.0")
-EAGER = unmodelled("steps without CUDA graphs", values=0)
+EAGER = Rule(_eager, "max_cudagraph_capture_size", values=0)
 LORA = unmodelled("LoRA adapters, which share no blocks with one another", values=None)
 QUEUE_LIMIT = unmodelled("a queue that turns requests away")

@@ -99,7 +99,7 @@ _RULES = {
     "--pp-size --pipeline-parallel-size --pp": common.PIPELINE_PARALLEL,
     "--dcp-size --decode-context-parallel-size": common.CONTEXT_PARALLEL,
     "--attn-cp-size --attention-context-parallel-size": common.CONTEXT_PARALLEL,
-    "--ep-size --expert-parallel-size --ep": common.expert_parallel(unmodelled("expert parallelism", unless="1")),
+    "--ep-size --expert-parallel-size --ep": sets("expert_parallel", lambda size: integer(1)(size) > 1),
     "--quantization": common.QUANTIZATION,
     "--trust-remote-code": common.IDLE_SWITCH,
     "--dtype": common.DTYPE,

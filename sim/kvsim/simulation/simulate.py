@@ -95,7 +95,7 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     settings, assembly = scenario.settings, _assembly(replay, scenario)
     log, clock = assembly.log, assembly.clock
     schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
-    replicas = [Replica(scheduler, clock, settings.decode_jump) for scheduler in schedulers]
+    replicas = [Replica(scheduler, assembly.host_cost, clock, settings.decode_jump) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
     cluster = Cluster(replicas, dispatcher, replay.blocks.requests, replay.next_turns, log, clock)
     cluster.run(progress)

@@ -40,7 +40,7 @@ class Fingerprints:
             return None
         if id(trace) not in self._checksums:
             self._checksums[id(trace)] = trace, trace.checksum()
-        inputs = self._checksums[id(trace)][1], settings.plain(), settings.model, settings.gpu
+        inputs = self._checksums[id(trace)][1], settings.plain(), settings.model, settings.gpu, settings.host
         return hashlib.sha256(repr((sys.version, np.__version__, code, inputs)).encode()).hexdigest()
 
     def _of_users_code(self, plugin: Plugin[Any]) -> object:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from kvsim.config import conditions as when
 from kvsim.costs.gpu import Gpu, load_gpu
 from kvsim.costs.hf_config import load_model
+from kvsim.costs.host import Host, load_host
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS
 from kvsim_base.options import choice, integer, number, option, switch
 from kvsim_base.units import abbreviated_count
 
 _GROUP = "Model and GPU"
+_TIMED = when.SERVING, when.GPU_STEP_TIME
 _VLLM_KV_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "fp8_inc": "fp8"}
 
 
@@ -80,12 +82,33 @@ class HardwareSettings:
     step_ms: float | None = option(
         None, number(1e-6, 1e6), "A fixed step time in place of the GPU's.", _GROUP, needs=when.SERVING
     )
+    host: Host = option(
+        "default",
+        load_host,
+        "The host's overheads: default, none, or a file from `kvsim validate --fit`.",
+        _GROUP,
+        needs=_TIMED,
+        harmless=True,
+        before="none",
+    )
+    max_cudagraph_capture_size: int = option(
+        512, integer(0), "Steps of more tokens are launched kernel by kernel.", _GROUP, needs=_TIMED, harmless=True
+    )
+    expert_parallel: bool = option(
+        False,
+        switch,
+        "Each GPU holds whole experts, and not a slice of every one.",
+        _GROUP,
+        needs=(*_TIMED, when.SPREAD_EXPERTS),
+        harmless=True,
+        aliases=("enable_expert_parallel",),
+    )
     detailed_steps: bool = option(
         True,
         switch,
-        "Step times count the FP8 rate of FP8 weights, and the traffic of recurrent states.",
+        "Turn off for the profiles and the plain roofline of kvsim's first release.",
         _GROUP,
-        needs=(when.SERVING, when.GPU_STEP_TIME),
+        needs=when.SERVING,
         harmless=True,
         before=False,
     )
@@ -94,11 +117,9 @@ class HardwareSettings:
         choice(*SLOT_MAPPINGS),
         "Where slots are mapped: gpu, numpy or torch.",
         _GROUP,
-        needs=(when.SERVING, when.GPU_STEP_TIME),
+        needs=_TIMED,
     )
-    sampling_mask: bool = option(
-        False, switch, "Each step also returns the sampling mask.", _GROUP, needs=(when.SERVING, when.GPU_STEP_TIME)
-    )
+    sampling_mask: bool = option(False, switch, "Each step also returns the sampling mask.", _GROUP, needs=_TIMED)
     swap_kernel: str = option(
         "tuned",
         choice(*SWAP_KERNELS),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from kvsim.costs.cached_layers import CachedLayers, CacheKind
 from kvsim.costs.models.config import Config, is_set
@@ -13,6 +13,8 @@ from kvsim.costs.models.span import Span
 @dataclass(frozen=True)
 class Attention(Layer):
     """A layer that attends to earlier tokens."""
+
+    kernels: ClassVar[int] = 7
 
     width: int
     span: Span

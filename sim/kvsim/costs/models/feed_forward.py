@@ -1,7 +1,7 @@
 """Layers that hold weights and keep nothing of a sequence: MLPs, experts, and embeddings of a layer's own."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from kvsim.costs.models.config import Config
 from kvsim.costs.models.layer import Layer, Matrix
@@ -63,6 +63,8 @@ def _is_gated(config: Config) -> bool:
 @dataclass(frozen=True)
 class Experts(Mlp):
     """A mixture of experts, with its router and its shared experts."""
+
+    kernels: ClassVar[int] = 10
 
     experts: int = 0
     active_experts: int = 0

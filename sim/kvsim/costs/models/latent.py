@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.models.attention import Attention, read_heads, read_span
@@ -32,6 +32,8 @@ class Indexer:
 @dataclass(frozen=True)
 class Latent(Attention):
     """Multi-head latent attention (MLA)."""
+
+    kernels: ClassVar[int] = 18
 
     rank: int
     rotary_size: int
@@ -123,6 +125,8 @@ def _has_indexer(config: Config) -> bool:
 @dataclass(frozen=True)
 class Compressed(Attention):
     """DeepSeek-V4's attention: a sliding window, and beyond it one vector for each `ratio` tokens."""
+
+    kernels: ClassVar[int] = 18
 
     query_rank: int
     output_rank: int

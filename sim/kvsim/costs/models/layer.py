@@ -1,7 +1,7 @@
 """What every kind of layer can say of itself. Here attention and the MLP that follows it are two layers."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.models.span import Span
@@ -28,6 +28,9 @@ class Attended(NamedTuple):
 @dataclass(frozen=True)
 class Layer:
     """The geometry of one layer. A subclass also has `read(config)`, and prints as what it is in a few words."""
+
+    kernels: ClassVar[int] = 4
+    """About how many kernels an engine runs for it in a step, with its norm and without any that quantize."""
 
     @property
     def module_names(self) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ class Recurrent(Layer):
 
     title: ClassVar[str] = "recurrent"
     block_multiple: ClassVar[int] = 1
+    kernels: ClassVar[int] = 9
 
     heads: int = 0
     state_size: int = 0

@@ -24,6 +24,7 @@ class Weights:
     """Those that one token passes through."""
     active_in_fp8: int
     """Those of the active ones whose products are taken in FP8."""
+    experts_in_fp8: bool
     by_precision: tuple[tuple[str, int], ...]
 
 
@@ -32,6 +33,7 @@ def add_up(stack: list[list[Layer]], scheme: Scheme) -> Weights:
     by_precision: Counter[str] = Counter()
     sizes = {"shared": 0.0, "experts": 0.0, "lookup": 0.0}
     active = active_in_fp8 = 0
+    experts_in_fp8 = False
     for index, layer, matrix in _matrices(stack):
         precision = scheme.precision(index, layer, matrix)
         part = matrix.role if matrix.role in sizes else "shared"
@@ -41,8 +43,9 @@ def add_up(stack: list[list[Layer]], scheme: Scheme) -> Weights:
         active += layer.active_weights(matrix)
         if precision.fp8_products:
             active_in_fp8 += layer.active_weights(matrix)
+            experts_in_fp8 |= part == "experts"
     counted = weights["shared"], sizes["shared"], weights["experts"], sizes["experts"], weights["lookup"]
-    return Weights(*counted, active, active_in_fp8, tuple(by_precision.most_common()))
+    return Weights(*counted, active, active_in_fp8, experts_in_fp8, tuple(by_precision.most_common()))
 
 
 def _matrices(stack: list[list[Layer]]) -> Iterator[tuple[int, Layer, Matrix]]:
