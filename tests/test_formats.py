@@ -21,6 +21,8 @@ EXPECTED = {
     "vidur.csv": ("vidur", 3.5, [0, 0, 0]),
     "burstgpt.csv": ("burstgpt", 50, [0, 0, 0, 0]),
     "table.csv": ("table", 4, [0, 16, 32]),
+    "vllm-bench.json": ("vllm-bench", 6, [0] * 24),
+    "sglang-bench.jsonl": ("sglang-bench", 0, [0] * 4),
     "weka/first.json": ("weka", 30, [0, 0, 64, 128]),
 }
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kvsim.api.checking import check
     from kvsim.api.comparing import break_even, compare, curve
     from kvsim.api.comparison import Comparison
+    from kvsim.api.validating import Validation, validate
     from kvsim.fleet.dispatch import Arrival, ReplicaView
     from kvsim.fleet.routers import Router
     from kvsim.results.gate import Check
@@ -37,6 +38,7 @@ __all__ = [
     "Router",
     "Run",
     "Trace",
+    "Validation",
     "__version__",
     "break_even",
     "check",
@@ -44,6 +46,7 @@ __all__ = [
     "curve",
     "generate",
     "load_trace",
+    "validate",
 ]
 
 # Each name loads on first use, so that a command imports only what it needs.
@@ -51,6 +54,7 @@ _MODULES = {
     "kvsim.api.checking": "check",
     "kvsim.api.comparing": "break_even compare curve",
     "kvsim.api.comparison": "Comparison",
+    "kvsim.api.validating": "Validation validate",
     "kvsim.fleet.dispatch": "Arrival ReplicaView",
     "kvsim.fleet.routers": "Router",
     "kvsim.results.gate": "Check",

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 ABSENT: Final = -(2**63)
 """Stands in a column for a request that has no value."""
+_MILLION: Final = 10**6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,16 +19,24 @@ class Declaration:
     """Tells the readers how an attribute is written in a trace."""
 
     is_text: bool
-    """Whether its values are text. Otherwise they are whole numbers."""
+    """Whether its values are text. Otherwise they are numbers."""
     other_keys: tuple[str, ...] = ()
     """Keys that mean the same as its name. Where a record has several, the name counts, and then the first here."""
+    is_decimal: bool = False
+    """Whether its numbers may have decimals. Otherwise they are whole."""
+    is_measured: bool = False
+    """Whether it says how a real server served the request. That is the future, so no simulation is told of it."""
 
 
 # A new attribute is one entry here. It is then read from every format, kept with its request, and saved.
 ATTRIBUTES = {
     "priority": Declaration(is_text=False, other_keys=("request_priority",)),
     "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type")),
+    "ttft_ms": Declaration(is_text=False, other_keys=("time_to_first_token_ms",), is_decimal=True, is_measured=True),
+    "e2e_ms": Declaration(is_text=False, other_keys=("e2e_latency_ms", "e2el_ms"), is_decimal=True, is_measured=True),
+    "cached_tokens": Declaration(is_text=False, other_keys=("num_cached_tokens",), is_measured=True),
 }
+MEASURED = [name for name, declared in ATTRIBUTES.items() if declared.is_measured]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,12 +47,16 @@ class Attribute:
     """Holds the number itself, or the index of the text in `labels`, or `ABSENT`."""
     labels: tuple[str, ...] | None = None
     """The distinct texts of a text attribute. It is None for a number."""
+    is_decimal: bool = False
+    """If so, the column counts millionths, which for a time in milliseconds are nanoseconds."""
 
     @classmethod
-    def of(cls, values: Iterable[int | str | None], is_text: bool) -> Attribute:
+    def of(cls, values: Iterable[Any], is_text: bool, is_decimal: bool = False) -> Attribute:
         """Makes the column from plain values. Texts are numbered from 0 as they first appear."""
         if not is_text:
-            return cls(np.array([ABSENT if value is None else value for value in values], np.int64))
+            scale = _MILLION if is_decimal else 1
+            column = [ABSENT if value is None else round(value * scale) for value in values]
+            return cls(np.array(column, np.int64), is_decimal=is_decimal)
         codes: dict[str, int] = {}
         column = [ABSENT if value is None else codes.setdefault(str(value), len(codes)) for value in values]
         return cls(np.array(column, np.int64), tuple(codes))
@@ -52,16 +65,18 @@ class Attribute:
     def is_text(self) -> bool:
         return self.labels is not None
 
-    def values(self) -> list[int | str | None]:
+    def values(self) -> list[float | str | None]:
         """Returns each request's number or text, and None where a request has none."""
-        labels = self.labels
-        return [
-            None if entry == ABSENT else entry if labels is None else labels[entry] for entry in self.column.tolist()
-        ]
+        return [None if entry == ABSENT else self._value(entry) for entry in self.column.tolist()]
+
+    def _value(self, entry: int) -> float | str:
+        if self.labels is not None:
+            return self.labels[entry]
+        return entry / _MILLION if self.is_decimal else entry
 
     def take(self, requests: NDArray[np.int64] | slice) -> Attribute:
         """Returns the values of these requests, in this order."""
-        return Attribute(self.column[requests], self.labels)
+        return dataclasses.replace(self, column=self.column[requests])
 
 
 def attributes_of(attributes: Mapping[str, Attribute], requests: NDArray[np.int64] | slice) -> dict[str, Attribute]:

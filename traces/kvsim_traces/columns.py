@@ -7,13 +7,16 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim_traces.attributes import Attribute, attributes_of
+from kvsim_traces.attributes import MEASURED, Attribute, attributes_of
 from kvsim_traces.lanes import renumber
 
 Column: TypeAlias = NDArray[np.int64]
 NS_PER_S = 10**9
 REQUEST_COLUMNS = ("arrival_ns", "prompt_tokens", "output_tokens", "conversation", "delay_ns", "tip")
 LANE_COLUMNS = ("lane_parent", "lane_start")
+# Assumptions that other code looks for, by their first words.
+SHOWS_NO_SHARING = "Warning: the trace has lengths and no ids, so it shows no sharing"
+STARTS_ARE_DRAWN = "The trace has no start times, so they are drawn"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Origin:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The reading options that were given: with `paths`, all it takes to read the trace again."""
     turns: str = "whole"
+    hints: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The `model` and the `engine` that served it, where the file names them. They set nothing."""
+
+    @property
+    def starts_are_drawn(self) -> bool:
+        """Whether its arrivals are like the real ones only on average."""
+        return any(assumption.startswith(STARTS_ARE_DRAWN) for assumption in self.assumptions)
 
     @property
     def is_generated(self) -> bool:
@@ -62,6 +72,11 @@ class TraceColumns:
 
     def __len__(self) -> int:
         return len(self.tip)
+
+    @property
+    def attributes_on_arrival(self) -> dict[str, Attribute]:
+        """The attributes that a server knows when a request arrives, which are all that a simulation may see."""
+        return {name: attribute for name, attribute in self.attributes.items() if name not in MEASURED}
 
     @property
     def duration_s(self) -> float:

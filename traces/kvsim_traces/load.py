@@ -92,7 +92,8 @@ def _format_of(source: Source, sample: Record, options: ReadOptions) -> str:
 def _stored(traces: list[Trace], options: ReadOptions) -> Trace:
     """Merges traces that were stored as Parquet, and refuses the options that can no longer act on them."""
     first = traces[0]
-    for name in ("time_unit", "trace_block_size", "id_scope", "assume_prefix", "assume_history", "start_rate", "turns"):
+    reading = "time_unit", "trace_block_size", "id_scope", "benchmark_run"
+    for name in (*reading, "assume_prefix", "assume_history", "start_rate", "turns"):
         if getattr(options, name) != READING[name].default:
             flag = "--" + name.replace("_", "-")
             raise InputError(f"{first.origin.name}: is already converted, so {flag} cannot act; pass it to `convert`")

@@ -98,6 +98,7 @@ class ReadingKeywords(TypedDict, total=False):
     date_order: One[str]
     subagent_times: One[str]
     id_scope: One[str]
+    benchmark_run: One[int]
     tokenizer: One[os.PathLike[str]]
     skip_bad_rows: One[bool]
     turns: One[str]
@@ -117,6 +118,12 @@ class RunningKeywords(TypedDict, total=False):
 
 class CompareKeywords(SettingKeywords, ReadingKeywords, RunningKeywords, total=False):
     """All that `compare` and `curve` take by name."""
+
+
+class ValidateKeywords(SettingKeywords, ReadingKeywords, total=False):
+    """All that `validate` takes by name."""
+
+    progress: One[bool]
 
 
 def lists_keywords(options: Mapping[str, Option]) -> Callable[[F], F]:

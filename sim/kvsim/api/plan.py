@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from kvsim.analysis.points import resolve_all, run_study
 from kvsim.analysis.sizing import capacity_range, sizing_rows
@@ -38,12 +38,15 @@ def with_server(options: Mapping[str, object]) -> tuple[dict[str, object], Launc
 class Plan:
     """Making one checks the options and finds the input files. Reading the trace, which may take long, waits."""
 
+    defaults: ClassVar[dict[str, object]] = {}
+    """Settings that hold unless the user or a launch line gives them."""
+
     def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None) -> None:
         options, launch = with_server(options)
         running = {name: value for name, value in options.items() if name in SWEEP_OPTIONS}
         self._reading = {name: value for name, value in options.items() if name in READING and name not in SETTINGS}
         given = {name: value for name, value in options.items() if name not in running | self._reading}
-        self._grid = expand(launch.settings | given)
+        self._grid = expand(self.defaults | launch.settings | given)
         self._points = resolve_all(self._grid)
         self._running = build(SweepOptions, running)
         self._notes = launch.notes + idle_warnings(given, self._grid)

@@ -40,7 +40,7 @@ class ReplayInput:
 
     @functools.cached_property
     def facts(self) -> RequestFacts:
-        attributes = {name: attribute.values() for name, attribute in self.trace.attributes.items()}
+        attributes = {name: attribute.values() for name, attribute in self.trace.attributes_on_arrival.items()}
         return RequestFacts(self.trace.conversation.tolist(), attributes)
 
     @functools.cached_property

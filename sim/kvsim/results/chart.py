@@ -12,8 +12,9 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from kvsim.results.escaping import terminal_text
 from kvsim_base.errors import InputError
@@ -80,13 +81,24 @@ def lines(
             handles += axes.plot(xs, ys, linewidth=1.4, markersize=4, **style)
         if log_x:
             axes.set_xscale("log")
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: log_x(x)))
-            least, most = axes.get_xlim()
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 200 * least else (1,)))
-            axes.minorticks_off()
+            _word_log_ticks(axes.xaxis, log_x)
         axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, None))
         axes.grid()
         figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
+    return figure
+
+
+def parity(title: str, x_label: str, y_label: str, look: Look, xs: Any, ys: Any) -> Chart:
+    """Draws a dot for each pair of positive values, on equal logarithmic axes, and the line where they agree."""
+    limits = min(xs.min(), ys.min()) / 1.15, max(xs.max(), ys.max()) * 1.15
+    with _axes(title, 3.5) as (figure, axes):
+        axes.plot(limits, limits, ":", color="#555555", linewidth=1.2)
+        opacity = float(np.clip(200 / len(xs), 0.15, 0.8))
+        axes.plot(xs, ys, ".", color=look.colour, alpha=opacity, markeredgewidth=0, rasterized=True)
+        axes.set(xscale="log", yscale="log", xlim=limits, ylim=limits, xlabel=x_label, ylabel=y_label)
+        for axis in axes.xaxis, axes.yaxis:
+            _word_log_ticks(axis, "{:,g}".format)
+        axes.grid()
     return figure
 
 
@@ -150,6 +162,14 @@ def _rows(title: str, x_label: str, looks: Sequence[Look], legend_in: float) -> 
         axes.set(xlabel=x_label, ylim=(len(looks) - 0.5, -0.5))
         axes.grid(axis="x")
         yield figure, axes
+
+
+def _word_log_ticks(axis: Axis, words: Callable[[float], str]) -> None:
+    least, most = axis.get_view_interval()
+    sparse = LogLocator(subs=(1, 2, 5) if most < 200 * least else (1,))
+    axis.set_major_locator(sparse if most > 10 * least else MaxNLocator(5, steps=[1, 2, 5]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: words(value)))
+    axis.set_minor_locator(NullLocator())
 
 
 def _short(label: str, width: int = 56) -> str:

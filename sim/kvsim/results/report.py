@@ -1,18 +1,11 @@
 """The HTML report: one file, with its plots inside, that starts with the answer."""
 
-import base64
-import importlib.metadata
 import os
-import platform
 import shlex
-from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from kvsim.config.settings import SETTINGS
-from kvsim.config.version import VERSION, build_kind
-from kvsim.results import chart, differences, tables, trace_summary
+from kvsim.results import differences, page, tables, trace_summary
 from kvsim.results.break_even import verdict
 from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.differences import Conclusions, Difference
@@ -33,9 +26,8 @@ def render_report(study: Study, conclusions: Conclusions) -> str:
     plots = Plots(study, conclusions.curves)
     summary = trace_summary.summarise(study.trace, first.settings.block_size, first.settings.model)
     gpus = distinct(result.settings.gpu for result in study.results)
-    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.get_template("report.html").render(
+    return page.render(
+        "report.html",
         title=study.trace.origin.name,
         answer=conclusions.answer + sizing_lines(document),
         warnings=[str(note) for note in study.notes() if note.level is not Level.NOTE],
@@ -44,10 +36,7 @@ def render_report(study: Study, conclusions: Conclusions) -> str:
         windows=differences.WINDOWS,
         matters_points=differences.MATTERS_POINTS,
         scope=plots.scope,
-        plots=[
-            (figure.get_suptitle(), base64.b64encode(chart.rendered(figure, "svg")).decode(), _EXPLAINED.get(kind))
-            for kind, figure in plots.all().items()
-        ],
+        plots=[page.embedded(figure, _EXPLAINED.get(kind)) for kind, figure in plots.all().items()],
         break_even=_break_even(study),
         trace_facts=trace_summary.facts(summary),
         trace_spreads=trace_summary.spreads(summary),
@@ -56,7 +45,6 @@ def render_report(study: Study, conclusions: Conclusions) -> str:
         notes=[str(note) for note in study.notes() if note.level is Level.NOTE],
         command=_command(study),
         fingerprint=study.whole_trace.fingerprint(),
-        versions=_versions(),
     )
 
 
@@ -106,8 +94,3 @@ def _flags(options: dict[str, list[Any]]) -> list[str]:
             items = [f"{k}={v}" for k, v in values[0].items()] if isinstance(values[0], dict) else values
             words += [f"--{flag}", ",".join("none" if item is None else str(item) for item in items)]
     return words
-
-
-def _versions() -> str:
-    libraries = [f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "simpy", "matplotlib")]
-    return ", ".join([f"kvsim {VERSION} ({build_kind()})", f"Python {platform.python_version()}", *libraries])

@@ -123,10 +123,15 @@ def as_markdown(document: Document) -> str:
 
 def as_html(document: Document) -> str:
     """Renders the table for a notebook's cell."""
-    header, *rows = table_of(document)
+    return notebook_table(table_of(document), _remarks(document))
+
+
+def notebook_table(cells: list[list[str]], lines: list[str]) -> str:
+    """Renders cells under their header, with these lines in small print below."""
+    header, *rows = cells
     tagged = [("th", header), *(("td", row) for row in rows)]
     table = "".join(f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in row)}</tr>" for tag, row in tagged)
-    remarks = "".join(f"<li>{html.escape(line)}</li>" for line in _remarks(document))
+    remarks = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
     return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table><small><ul>{remarks}</ul></small></div>'
 
 

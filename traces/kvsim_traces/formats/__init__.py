@@ -1,6 +1,7 @@
 """A file for each trace format."""
 
 from kvsim_traces.formats.bailian import Bailian
+from kvsim_traces.formats.benchmarks import SglangBench, VllmBench
 from kvsim_traces.formats.chat import Chat
 from kvsim_traces.formats.dynamo import Dynamo
 from kvsim_traces.formats.lengths import Azure, BurstGpt, Vidur
@@ -15,6 +16,8 @@ from kvsim_traces.reading.format import AnyFormat
 
 # A new format is one file and one line here. The first to recognise a file reads it, so look-alikes come first.
 FORMATS: dict[str, type[AnyFormat]] = {
+    "sglang-bench": SglangBench,
+    "vllm-bench": VllmBench,
     "weka": Weka,
     "ragpulse": RagPulse,
     "bailian": Bailian,

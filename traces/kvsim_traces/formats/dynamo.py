@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from kvsim_base.keys import squash
 from kvsim_traces.reading.format import Format
@@ -29,6 +29,7 @@ class Dynamo(Format[Event]):
     """Dynamo's own request logs (dynamo.request.trace.v1), in one file or in shards."""
 
     row_type = Event
+    attribute_keys: ClassVar = {"total_time_ms": "e2e_ms"}
     time_unit = "ms"
     _other_events = 0
 

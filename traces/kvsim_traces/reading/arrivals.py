@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kvsim_traces.columns import NS_PER_S, Column, previous_turn
+from kvsim_traces.columns import NS_PER_S, STARTS_ARE_DRAWN, Column, previous_turn
 from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading import times
 from kvsim_traces.reading.collector import Collector, Mask
@@ -127,6 +127,6 @@ def _drawn_starts_ns(collector: Collector, previous: Column) -> Column:
         starts_ns.append(min(round(next_s * 1000) * 10**6, 1 << 61) if before < 0 else starts_ns[before])
         next_s -= math.log(1 - uniform()) / rate if before < 0 and kept else 0
     collector.format.assumptions.append(
-        f"The trace has no start times, so they are drawn: {rate:.3g} a second (--start-rate), by seed {options.seed}."
+        f"{STARTS_ARE_DRAWN}: {rate:.3g} a second (--start-rate), by seed {options.seed}."
     )
     return np.array(starts_ns, np.int64)

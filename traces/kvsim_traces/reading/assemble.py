@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kvsim_traces.columns import Column, Origin, previous_turn
+from kvsim_traces.columns import SHOWS_NO_SHARING, Column, Origin, previous_turn
 from kvsim_traces.reading.arrivals import arrivals
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.id_sizes import id_sizes
@@ -39,7 +39,8 @@ def assemble(collector: Collector, name: str, format_name: str) -> Trace:
     of_ids = sizes[(covered != MISSING) & collector.kept]
     one_size = len(of_ids) and of_ids.min() == of_ids.max() and EXACT not in ledger.id_tokens
     block_size = int(of_ids[0]) if one_size else format.id_tokens if len(of_ids) and of_ids.max() == 1 else None
-    origin = Origin(name, format_name, block_size, time_unit, tuple(format.assumptions), tuple(collector.notes))
+    remarks = tuple(format.assumptions), tuple(collector.notes)
+    origin = Origin(name, format_name, block_size, time_unit, *remarks, hints=format.hints)
     lane_start = np.array(ledger.lane_start, np.int64) * sizes[np.array(ledger.lane_row, np.int64)]
     lanes = np.array(ledger.lanes.parent, np.int64), lane_start
     columns = arrival_ns, prompt_tokens, np.maximum(output_tokens, 0), conversation, delay_ns, tip
@@ -62,7 +63,7 @@ def _check_optional_fields(collector: Collector, output_tokens: Column, covered:
     if (covered == MISSING).all():
         if not collector.options.assume_history and collector.options.turns == "whole":
             assumptions.append(
-                "Warning: the trace has lengths and no ids, so it shows no sharing and only latencies mean anything. "
+                f"{SHOWS_NO_SHARING} and only latencies mean anything. "
                 "To assume some, pass --assume-prefix TOKENS or --assume-history."
             )
         return

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.attributes import ABSENT, ATTRIBUTES, Attribute, attributes_of
+from kvsim_traces.attributes import ABSENT, ATTRIBUTES, Attribute, Declaration, attributes_of
 from kvsim_traces.reading.ledger import Ledger
-from kvsim_traces.reading.rows import THOUSANDS, Record, Row
+from kvsim_traces.reading.rows import THOUSANDS, BadRow, Record, Row
+from kvsim_traces.reading.times import as_number
 
 # It leaves out 1.000, whose mark may part thousands or decimals.
 _WHOLE_NUMBER = re.compile(rf"(?=.{{1,32}}$)[+-]?(?P<digits>\d+|(?!\d+\.\d+$){THOUSANDS})(\.00?)?")
 _DISTINCT_CASES = 1024
+_LARGEST_DECIMAL = 9e12  # its millionths still fit 64 bits
 
 
 class AttributeReader:
@@ -54,13 +56,13 @@ class AttributeReader:
         for name, written in self._written.items():
             if not written:
                 continue
-            is_text = ATTRIBUTES[name].is_text
-            parse = _as_text if is_text else _as_whole_number
+            declared = ATTRIBUTES[name]
+            parse, expected = _parser_of(declared)
             parsed = {row: parse(value) for row, value in written.items() if kept[row]}
-            attributes[name] = Attribute.of(map(parsed.get, range(len(kept))), is_text)
+            attributes[name] = Attribute.of(map(parsed.get, range(len(kept))), declared.is_text, declared.is_decimal)
             if unusable := [row for row, value in parsed.items() if value is None]:
                 first = min(unusable)
-                cause = f"{name} is {brief(written[first])}, which is no {'text' if is_text else 'whole number'}"
+                cause = f"{name} is {brief(written[first])}, which is no {expected}"
                 place = sources[self._ledger.files[first]].error(cause, self._ledger.lines[first])
                 notes.append(f"Warning: {place}. Requests that have no {name} for this reason: {len(unusable):,}.")
         return attributes_of(attributes, slice(None))
@@ -83,6 +85,23 @@ def _decode(raw: bytes) -> object:
         return json.loads(raw) if raw else None
     except (ValueError, RecursionError):
         return raw  # neither a number nor text, so the warning names it
+
+
+def _parser_of(declared: Declaration) -> tuple[Callable[[object], object], str]:
+    """Returns the function that reads an attribute's values, or gives None, and the name of what it takes."""
+    if declared.is_text:
+        return _as_text, "text"
+    return (_as_decimal, "plain number") if declared.is_decimal else (_as_whole_number, "whole number")
+
+
+def _as_decimal(value: object) -> float | None:
+    try:
+        number = as_number(value) if isinstance(value, str) else value
+    except BadRow:  # as for 1,250, whose mark may part thousands or decimals
+        return None
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        return None
+    return number if abs(number) < _LARGEST_DECIMAL else None
 
 
 def _as_whole_number(value: object) -> int | None:

@@ -48,6 +48,7 @@ class Format(Generic[R]):
         self.attributes = AttributeReader(self.ledger, self.attribute_keys)
         """Is given every record. A format that finds a request nested in a record hands it that part too."""
         self.assumptions: list[str] = []
+        self.hints: dict[str, str] = {}
         self.holds_answers = False
 
     @classmethod

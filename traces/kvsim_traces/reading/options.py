@@ -34,6 +34,9 @@ class ReadOptions:
     id_scope: str | None = option(
         None, choice("global", "file", "conversation"), "Where ids are alike: global, file or conversation.", _READING
     )
+    benchmark_run: int | None = option(
+        None, integer(1), "In a benchmark's file of several runs: which, from 1. Default: the last.", _READING
+    )
     tokenizer: str | None = option(None, text, "For text: a Hugging Face model's name or folder.", _READING)
     skip_bad_rows: bool = option(False, switch, "Go on past rows that cannot be read, and report how many.", _READING)
 

@@ -47,4 +47,5 @@ def _joined_attribute(name: str, traces: list[Trace]) -> Attribute:
         part = trace.attributes.get(name) or Attribute(np.full(len(trace), ABSENT))
         parts.append(np.where(part.column == ABSENT, ABSENT, part.column + codes))
         codes += len(part.labels or ())
-    return Attribute(np.concatenate(parts), tuple(map(str, range(codes))) or None)
+    is_decimal = any(trace.attributes[name].is_decimal for trace in traces if name in trace.attributes)
+    return Attribute(np.concatenate(parts), tuple(map(str, range(codes))) or None, is_decimal)

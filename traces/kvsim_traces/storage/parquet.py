@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from typing import IO, Literal
+from typing import IO, Literal, TypeAlias
 
 import msgspec
 import numpy as np
@@ -11,8 +11,9 @@ from kvsim_base.errors import brief
 from kvsim_traces.attributes import ABSENT, Attribute
 from kvsim_traces.columns import Column, TraceColumns
 
-NEWEST_VERSION = 2
-"""Format 2 adds attributes. A trace without any is written as format 1, which every release reads."""
+NEWEST_VERSION = 3
+"""Format 2 adds attributes, and 3 those with decimals. A trace is written in the oldest format that holds it."""
+StoredAs: TypeAlias = Literal["number", "code", "millionths"]
 METADATA_KEY = b"kvsim"
 PLAIN_COLUMNS = ("arrival_ns", "prompt_tokens", "output_tokens", "conversation", "delay_ns")
 SHARING_COLUMNS = ("shared_tokens", "shares_with")
@@ -27,7 +28,7 @@ class Metadata(msgspec.Struct, omit_defaults=True):
     block_size: int | None
     assumptions: tuple[str, ...]
     turns: str
-    attributes: dict[str, Literal["number", "code"]] = {}
+    attributes: dict[str, StoredAs] = {}
     checksum: int | None = None
     """The first release wrote none."""
 
@@ -47,15 +48,19 @@ def write_parquet(trace: TraceColumns, file: IO[bytes]) -> list[str]:
 
     columns = {name: getattr(trace, name) for name in PLAIN_COLUMNS}
     columns |= zip(SHARING_COLUMNS, trace.sharing(), strict=True)
-    attributes = {name: Attribute.of(found.values(), found.is_text) for name, found in trace.attributes.items()}
+    attributes = {
+        name: Attribute.of(found.values(), is_text=True) if found.is_text else found
+        for name, found in trace.attributes.items()
+    }
+    stored_as = {name: _stored_as(attribute) for name, attribute in attributes.items()}
     origin = trace.origin
     metadata = Metadata(
-        format_version=NEWEST_VERSION if attributes else 1,
+        format_version=3 if "millionths" in stored_as.values() else 2 if attributes else 1,
         answers_recur=trace.answers_recur,
         block_size=origin.block_size,
         assumptions=origin.assumptions,
         turns=origin.turns,
-        attributes={name: "code" if attribute.is_text else "number" for name, attribute in attributes.items()},
+        attributes=stored_as,
     )
     metadata.checksum = checksum_of(metadata, [*columns.values(), *(found.column for found in attributes.values())])
     columns |= {name: pyarrow.array(found.column, mask=found.column == ABSENT) for name, found in attributes.items()}
@@ -63,6 +68,10 @@ def write_parquet(trace: TraceColumns, file: IO[bytes]) -> list[str]:
     table = pyarrow.table(columns, pyarrow.schema(fields, {METADATA_KEY: msgspec.json.encode(metadata)}))
     pyarrow.parquet.write_table(table, file, compression="zstd", use_dictionary=False, write_page_checksum=True)
     return [_codes_note(name, attribute.labels) for name, attribute in attributes.items() if attribute.labels]
+
+
+def _stored_as(attribute: Attribute) -> StoredAs:
+    return "code" if attribute.is_text else "millionths" if attribute.is_decimal else "number"
 
 
 def _codes_note(name: str, labels: tuple[str, ...]) -> str:

@@ -115,7 +115,10 @@ def _trace_of(columns: dict[str, Column], metadata: Metadata, source: Source) ->
     lanes = np.where(brings, own_lane, shared_lane), shared_lane[brings], shared[brings]
     # The texts were not stored, so each code stands for itself.
     labels = {name: tuple(map(str, range(columns[name].max() + 1))) for name in coded}
-    attributes = {name: Attribute(columns[name], labels.get(name)) for name in metadata.attributes}
+    attributes = {
+        name: Attribute(columns[name], labels.get(name), is_decimal=stored_as == "millionths")
+        for name, stored_as in metadata.attributes.items()
+    }
     return Trace(origin, arrival, prompt, output, conversation, delay, *lanes, metadata.answers_recur, attributes)
 
 
