@@ -12,11 +12,13 @@ Precision = Literal["16-bit", "fp8", "4-bit"]
 GROUP = 128
 """How many neighbouring columns share a scale."""
 FP8_MAX = 448.0
+_FP8_DEVIATION = 64.0
 
 
 class Weights(ABC):
     """`count` matrices of one shape, which keep the variance of what they multiply."""
 
+    bits: int
     values: Tensor
     scales: Tensor | None = None
 
@@ -41,6 +43,8 @@ class Weights(ABC):
 class Bf16Weights(Weights):
     """Unquantized weights."""
 
+    bits = 16
+
     def _fill(self, generator: torch.Generator) -> None:
         self.values = torch.empty(self.count, self.rows, self.columns, dtype=torch.bfloat16, device=generator.device)
         self.values.normal_(std=self.columns**-0.5, generator=generator)
@@ -50,37 +54,37 @@ class Bf16Weights(Weights):
 
 
 class Fp8Weights(Weights):
-    """FP8 with a scale for each row. An input is rounded to FP8 too, with a scale for each token."""
+    """FP8 with one scale for a matrix. An input is rounded to FP8 too, by a scale that is fixed beforehand."""
 
+    bits = 8
     scales: Tensor
-    _DEVIATION = 64.0
 
     def _fill(self, generator: torch.Generator) -> None:
-        shape = self.rows, self.columns
-        self.values = torch.empty(self.count, *shape, dtype=torch.float8_e4m3fn, device=generator.device)
-        for matrix in self.values:
-            drawn = torch.randn(shape, generator=generator, device=generator.device)
-            matrix.copy_(drawn.mul_(self._DEVIATION).clamp_(-FP8_MAX, FP8_MAX))
-        self.scales = self._random_scales(generator, self._DEVIATION, *self._scales_shape())
-
-    def _scales_shape(self) -> tuple[int, int]:
-        return self.rows, 1
+        self.values = _random_fp8(self.count, self.rows, self.columns, generator)
+        self.scales = self._random_scales(generator, _FP8_DEVIATION)
+        self.input_scale = torch.tensor(1 / 8, device=generator.device)  # room for 56 deviations of a normed input
 
     def multiply(self, x: Tensor, index: int = 0) -> Tensor:
-        return (_rounded_to_fp8(x) @ (self.values[index].float() * self.scales[index]).T).to(x.dtype)
+        matrix = self.values[index].float() * self.scales[index]
+        return (_rounded_to_fp8(x, self.input_scale) @ matrix.T).to(x.dtype)
 
 
-class BlockFp8Weights(Fp8Weights):
-    """FP8 with a scale for each square block, as DeepSeek-V3 has. An input has one for each group of a token."""
+class BlockFp8Weights(Weights):
+    """FP8 with a scale for each square block, as DeepSeek-V3 has. An input gets one for each group of a token."""
 
-    def _scales_shape(self) -> tuple[int, int]:
-        return math.ceil(self.rows / GROUP), self.groups
+    bits = 8
+    scales: Tensor
+
+    def _fill(self, generator: torch.Generator) -> None:
+        self.values = _random_fp8(self.count, self.rows, self.columns, generator)
+        self.scales = self._random_scales(generator, _FP8_DEVIATION, math.ceil(self.rows / GROUP), self.groups)
 
     def multiply(self, x: Tensor, index: int = 0) -> Tensor:
         scales = self.scales[index].repeat_interleave(GROUP, 0).repeat_interleave(GROUP, 1)
         matrix = self.values[index].float() * scales[: self.rows, : self.columns]
-        grouped = functional.pad(x, (0, -self.columns % GROUP)).view(len(x), -1, GROUP)
-        return (_rounded_to_fp8(grouped).flatten(1)[:, : self.columns] @ matrix.T).to(x.dtype)
+        grouped = functional.pad(x, (0, -self.columns % GROUP)).reshape(len(x), -1, GROUP)
+        input_scales = grouped.abs().amax(2, keepdim=True).float().clamp(min=1e-10) * (1 / FP8_MAX)
+        return (_rounded_to_fp8(grouped, input_scales).flatten(1)[:, : self.columns] @ matrix.T).to(x.dtype)
 
 
 class IntegerWeights(Weights):
@@ -110,7 +114,7 @@ class IntegerWeights(Weights):
 
 
 def make_weights(
-    count: int, rows: int, columns: int, precision: Precision, generator: torch.Generator, fp8: type[Fp8Weights]
+    count: int, rows: int, columns: int, precision: Precision, generator: torch.Generator, fp8: type[Weights]
 ) -> Weights:
     """A GPU that cannot multiply FP8 gets 8-bit integers: an engine there expands FP8 weights in the same way."""
     if precision == "16-bit":
@@ -124,7 +128,13 @@ def _multiplies_fp8(device: torch.device) -> bool:
     return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 9)
 
 
-def _rounded_to_fp8(x: Tensor) -> Tensor:
-    """With one scale along the last dimension."""
-    scales = x.float().abs().amax(-1, keepdim=True).clamp(min=1e-10) / FP8_MAX
-    return (x / scales).to(torch.float8_e4m3fn).float() * scales
+def _random_fp8(count: int, rows: int, columns: int, generator: torch.Generator) -> Tensor:
+    values = torch.empty(count, rows, columns, dtype=torch.float8_e4m3fn, device=generator.device)
+    for matrix in values:  # one at a time, because all of a layer's experts may not fit in a wider type
+        drawn = torch.randn(rows, columns, generator=generator, device=generator.device)
+        matrix.copy_(drawn.mul_(_FP8_DEVIATION).clamp_(-FP8_MAX, FP8_MAX))
+    return values
+
+
+def _rounded_to_fp8(x: Tensor, scales: Tensor) -> Tensor:
+    return (x.float() * scales.reciprocal()).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn).float() * scales
