@@ -9,6 +9,18 @@ import triton.language as tl
 from kvsim.kernels.layers import weights as formats
 
 GROUP = tl.constexpr(formats.GROUP)
+# Masked into the bf16 number 128, four bits make 128 + n with no conversion. The weight is (that - 136) x scale.
+# Each register holds two neighbours: $1 their words, $2 their scales and $0 their weights. $3 is the shift.
+_TWO_NIBBLES = tl.constexpr("""{
+    .reg .b32 pair, one, minus_136, zero;
+    mov.b32 one, 0x3f803f80;
+    mov.b32 minus_136, 0xc308c308;
+    mov.b32 zero, 0x80008000;
+    shr.u32 pair, $1, $3;
+    lop3.b32 pair, pair, 0x000f000f, 0x43004300, 0xea;
+    fma.rn.bf16x2 pair, pair, one, minus_136;
+    fma.rn.bf16x2 $0, pair, $2, zero;
+}""")
 
 
 @triton.jit
@@ -75,22 +87,8 @@ def sum_integers(
 @triton.jit
 def _expand(words: tl.tensor, scale: tl.tensor, SHIFT: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
     if BITS == 4:
-        out = tl.inline_asm_elementwise(_expand_two_nibbles(SHIFT), "=r,r,r", [words, scale], tl.bfloat16, True, 2)
+        shift = tl.full(words.shape, SHIFT, tl.int32)
+        out = tl.inline_asm_elementwise(_TWO_NIBBLES, "=r,r,r,r,r", [words, scale, shift], tl.bfloat16, True, 2)
     else:
         out = (((words >> SHIFT) & 255) - 128).to(tl.bfloat16) * scale
     return out
-
-
-@triton.constexpr_function
-def _expand_two_nibbles(shift: int) -> str:
-    """Masked into the bf16 number 128, four bits make 128 + n with no conversion. This takes 136 off, and scales."""
-    return f"""{{
-        .reg .b32 pair, one, minus_136, zero;
-        mov.b32 one, 0x3f803f80;
-        mov.b32 minus_136, 0xc308c308;
-        mov.b32 zero, 0x80008000;
-        shr.u32 pair, $1, {shift};
-        lop3.b32 pair, pair, 0x000f000f, 0x43004300, 0xea;
-        fma.rn.bf16x2 pair, pair, one, minus_136;
-        fma.rn.bf16x2 $0, pair, $2, zero;
-    }}"""
