@@ -19,6 +19,7 @@ class Shares(NamedTuple):
     flops: float = 0.7
     bandwidth: float = 0.9
     expert_flops: float = 0.67
+    fp8_speed_up: float = 1.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ GPUS = {
         Gpu("h100", 81_559 * _MIB, 989e12, 3.35e12, 64e9, 450e9, driver_bytes=480 * _MIB),
         Gpu("h200", 143_771 * _MIB, 989e12, 4.8e12, 64e9, 450e9),
         Gpu("l40s", 46_068 * _MIB, 362e12, 0.864e12, 32e9, 32e9, shares=Shares(0.66, 0.76)),
-        Gpu("b200", 183_359 * _MIB, 2250e12, 7.7e12, 64e9, 900e9, shares=Shares(expert_flops=0.42)),
+        Gpu("b200", 183_359 * _MIB, 2250e12, 7.7e12, 64e9, 900e9, shares=Shares(expert_flops=0.42, fp8_speed_up=1.2)),
     ]
 }
 

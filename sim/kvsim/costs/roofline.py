@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kvsim.costs.all_reduce import all_reduce_curve, link_s
 from kvsim.costs.context import ContextCost, context_cost
 from kvsim.costs.gpu import Gpu
@@ -12,9 +15,13 @@ from kvsim.costs.step import Curve, attention_pairs
 
 # Fitted to aiconfigurator's timings of vLLM's kernels. docs/latency.md has the errors.
 _KERNEL_S = 3.5e-6  # what even the smallest takes in a CUDA graph
-_FP8_SPEED_UP = 1.8
 _EXPERT_PADDING_ROWS = 76  # each expert's tokens fill whole tiles
 _EXPERT_PASSES = 8  # how often a token's activations cross memory, for each of its experts
+
+
+# Fitted to live servers, by benchmarks/latency.py.
+ROUTING_SKEW = 1.2  # the exponent of the experts' popularity
+FOUR_BIT_SLOWDOWN = 2.0  # of the arithmetic of experts whose weights must first be unpacked
 
 # Assumptions.
 _ATTENTION_SPEED = 0.85  # of a matrix product's
@@ -34,8 +41,8 @@ class Roofline:
     expert_ranks: int = 1
     """The data-parallel ranks that share the routed experts. Each is taken to bring as many tokens as this one."""
     expert_parallel: bool = False
-    even_routing: bool = False
-    """True of random weights. A trained router favours some experts, so a step reads fewer of them."""
+    as_calibrated: bool = False
+    """Leaves out what only a live server shows: that a trained router favours some experts, and its 4-bit kernels."""
 
     def dense(self, tokens: int) -> float:
         model, weights = self.model, self.model.weights
@@ -61,6 +68,8 @@ class Roofline:
         weights = model.expert_weights / model.experts / gpus
         flops_per_s = self.gpu.flops_per_s * self.gpu.shares.expert_flops
         flops_per_s *= self._fp8_speed_up if model.weights.experts_in_fp8 else 1
+        if model.bytes_per_expert_weight < 1 and not self.as_calibrated:
+            rows *= FOUR_BIT_SLOWDOWN
         arithmetic_s = 2 * weights * (rows + _EXPERT_PADDING_ROWS * used) / flops_per_s
         reading_s = used * weights * model.bytes_per_expert_weight / self._bytes_per_s
         # These kernels overlap the two only in part.
@@ -92,11 +101,18 @@ class Roofline:
         return 2 * self.model.mlp_layers * link_s(self.gpu, sent_bytes)
 
     def _used_experts(self, tokens: int) -> float:
-        """How many of a layer's experts get a token. Uneven popularity is taken to be exponentially distributed."""
-        passed_over = 1 - self.model.active_experts / self.model.experts
-        if self.even_routing or not passed_over:
-            return float(self.model.experts * (1 - passed_over**tokens))
-        return self.model.experts * (1 - passed_over / (1 - (tokens - 1) * math.log(passed_over)))
+        """How many of a layer's experts get a token."""
+        return float(self.model.experts - (self._passed_over**tokens).sum())
+
+    @cached_property
+    def _passed_over(self) -> NDArray[np.float64]:
+        """The chance that a token does not choose each expert, where their popularity follows a power law."""
+        model = self.model
+        popularity = np.arange(1.0, model.experts + 1) ** -(0 if self.as_calibrated else ROUTING_SKEW)
+        draws = 0.0
+        for _ in range(30):  # a token draws until it has so many different ones
+            draws += (model.active_experts - (1 - np.exp(-draws * popularity)).sum()) / popularity.sum()
+        return np.exp(-draws * popularity)
 
     def _attention_s(self, pairs: int, kv_tokens: int) -> float:
         context = self._context
@@ -123,7 +139,7 @@ class Roofline:
 
     @cached_property
     def _fp8_speed_up(self) -> float:
-        return _FP8_SPEED_UP if self.gpu.has_fp8 else 1.0
+        return self.gpu.shares.fp8_speed_up if self.gpu.has_fp8 else 1.0
 
     @cached_property
     def _all_reduce(self) -> Curve:

@@ -106,7 +106,7 @@ class Timing:
             return StepCurves(context_s=target.prefix(1), **terms)
         products, attention = self._nearest(profile, _product_traits), self._nearest(profile, _attention_traits)
         for fit, names in (products, ["dense", "sampling"]), (attention, ["decode", "chunk", "prefix"]):
-            base = self.estimate(fit.timed_model, self.gpu, fit.tp, fit.kv_dtype, even_routing=True)
+            base = self.estimate(fit.timed_model, self.gpu, fit.tp, fit.kv_dtype, as_calibrated=True)
             terms |= {name: _scaled(*(getattr(of, name) for of in (fit.curves, base, target))) for name in names}
         return StepCurves(context_s=attention.curves.context_s * target.prefix(1) / base.prefix(1), **terms)
 

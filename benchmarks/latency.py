@@ -1,0 +1,119 @@
+"""Replays published measurements of live servers, and prints the errors of docs/latency.md.
+
+python latency.py          the default host's errors, by class of model
+python latency.py --fit    fits its free parameters again: to all points, and with each model family left out
+"""
+
+import json
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+import inputs
+from kvsim.costs.accuracy import class_of
+from kvsim.costs.hf_config import model_from_fields
+from kvsim.costs.host import HOSTS, Host
+from kvsim.deployment.replay_input import ReplayInput
+from kvsim.simulation.grid import expand
+from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import simulate
+
+sys.path.append(str(inputs.DATA / "live"))
+import score_published  # it comes with the measurements, and rebuilds their workloads
+
+FREE = "request_ms", "prompt_token_us", "eager_kernel_us", "sample_us"
+_FLAGS = *score_published.FLAGS, *score_published.NEWER_FLAGS
+_TPOT_WEIGHT = 2  # its errors are about half as large
+
+
+@dataclass
+class Point:
+    """One load on one deployment, with the mean times that its clients saw."""
+
+    labels: dict[str, str]
+    scenario: Scenario
+    replay: ReplayInput
+    counted: slice
+    measured_ms: list[float]
+
+    def ratios(self, host: Host) -> np.ndarray:
+        """Simulated over measured, of the time to first token and of the time per output token."""
+        requests = simulate(self.replay, Scenario(self.scenario.settings.changed(host=host))).requests
+        first_ns, outputs = requests["first_token_ns"], self.replay.trace.output_tokens
+        times_ns = first_ns - requests["arrival_ns"], (requests["finish_ns"] - first_ns) / (outputs - 1)
+        return np.array([ns[self.counted].mean() / 1e6 for ns in times_ns]) / self.measured_ms
+
+
+def read_points() -> list[Point]:
+    """A fleet is left out, since its pool's size was not published."""
+    cases = [json.loads(path.read_text()) for path in sorted((inputs.DATA / "live" / "published").glob("*.json"))]
+    return [_point(case, point) for case in cases if case["replicas"] == 1 for point in case["points"]]
+
+
+def _point(case: dict, point: dict) -> Point:
+    workload, flags = point["workload"], case["flags"] | point["flags"]
+    trace = getattr(score_published, workload["kind"])(workload, np.random.default_rng(0))
+    values = {name: flags[name] for name in _FLAGS} | {name: case[name] for name in ("gpu", "tp", "kv_dtype")}
+    values["model"] = model_from_fields(case["name"], case["model_config"])
+    values["capacity"] = case["kv_capacity_tokens"] and f"{case['kv_capacity_tokens']}tokens"
+    (settings,) = expand(values | {"policy": "lru" if flags["prefix_caching"] else "none"})
+    labels = {"deployment": case["name"], "point": point["name"], "family": case["model_config"]["model_type"]}
+    labels["class"] = class_of(settings.model, settings.gpu)
+    counted = slice(-(workload.get("requests") or round(workload["rate"] * workload["seconds"])), None)
+    measured_ms = [point["measured"][key] for key in ("ttft_mean_ms", "tpot_mean_ms")]
+    return Point(labels, Scenario(settings), ReplayInput(trace, settings), counted, measured_ms)
+
+
+def log_ratios(points: list[Point], host: Host) -> np.ndarray:
+    return np.log([point.ratios(host) for point in points])
+
+
+def fitted(host: Host, errors: np.ndarray, slopes: np.ndarray) -> Host:
+    """One Gauss-Newton step towards the least absolute error. Times are nearly linear in the parameters."""
+    weights = np.ones_like(errors) * [1, _TPOT_WEIGHT]
+    a, b, change = (slopes * weights[..., None]).reshape(-1, len(FREE)), (errors * weights).ravel(), np.zeros(len(FREE))
+    for _ in range(50):
+        scale = 1 / np.sqrt(np.abs(a @ change + b) + 0.02)
+        change = np.linalg.lstsq(a * scale[:, None], -b * scale, rcond=None)[0]
+    values = {name: getattr(host, name) * max(1 + step, 0) for name, step in zip(FREE, change, strict=True)}
+    return host.changed(**{name: float(f"{value:.2g}") for name, value in values.items()})
+
+
+def slopes_at(points: list[Point], host: Host) -> np.ndarray:
+    """How each error moves with each parameter, for a change by its own size."""
+
+    def scaled(name: str, factor: float) -> np.ndarray:
+        return log_ratios(points, host.changed(**{name: getattr(host, name) * factor}))
+
+    return np.stack([(scaled(name, 1.25) - scaled(name, 0.75)) / 0.5 for name in FREE], axis=-1)
+
+
+def report(title: str, points: list[Point], errors: np.ndarray, by: str) -> None:
+    percent = pd.DataFrame(100 * np.expm1(errors), columns=["ttft", "tpot"])
+    groups = [point.labels[by] for point in points]
+    table = percent.abs().groupby(groups).mean().join(percent.groupby(groups).mean().add_suffix(" signed"))
+    table.insert(0, "points", percent.groupby(groups).size())
+    table.loc["all"] = [len(percent), *percent.abs().mean(), *percent.mean()]
+    print(f"{title}: mean absolute and signed errors, %\n{table.round(1).to_string()}\n", flush=True)
+
+
+def refit(points: list[Point], host: Host, errors: np.ndarray) -> None:
+    slopes, families = slopes_at(points, host), np.array([point.labels["family"] for point in points])
+    print(f"Fitted to all points: {fitted(host, errors, slopes)!r}\n")
+    left_out = np.empty_like(errors)
+    for family in set(families):
+        own = families == family
+        others_host = fitted(host, errors[~own], slopes[~own])
+        left_out[own] = log_ratios([point for point in points if point.labels["family"] == family], others_host)
+    report("Each family left out of the fit", points, left_out, "family")
+
+
+if __name__ == "__main__":
+    published, default = read_points(), HOSTS["default"]
+    in_sample = log_ratios(published, default)
+    for label in ("deployment", "class"):
+        report("In-sample", published, in_sample, label)
+    if "--fit" in sys.argv:
+        refit(published, default, in_sample)
