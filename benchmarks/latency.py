@@ -1,20 +1,22 @@
 """Replays published measurements of live servers, and prints the errors of docs/latency.md.
 
 python latency.py          the default host's errors, by class of model
-python latency.py --fit    fits its free parameters again: to all points, and with each model family left out
+python latency.py --fit    fits the free constants again: to all points, and with each model family left out
 """
 
 import json
 import sys
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import inputs
-from kvsim.costs.accuracy import class_of
+from kvsim.costs import roofline
 from kvsim.costs.hf_config import model_from_fields
 from kvsim.costs.host import HOSTS, Host
+from kvsim.deployment.accuracy import class_of
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
@@ -23,7 +25,10 @@ from kvsim.simulation.simulate import simulate
 sys.path.append(str(inputs.DATA / "live"))
 import score_published  # it comes with the measurements, and rebuilds their workloads
 
-FREE = "request_ms", "prompt_token_us", "eager_kernel_us", "sample_us"
+_OF_HOST = "request_ms", "prompt_token_us", "eager_kernel_us", "sample_us"
+_OF_ROOFLINE = "ROUTING_SKEW", "FOUR_BIT_SLOWDOWN"
+FREE = {name: getattr(HOSTS["default"], name) for name in _OF_HOST} | {n: getattr(roofline, n) for n in _OF_ROOFLINE}
+UNKNOWN_FLAGS = "flags unknown"
 _FLAGS = *score_published.FLAGS, *score_published.NEWER_FLAGS
 _TPOT_WEIGHT = 2  # its errors are about half as large
 
@@ -60,34 +65,36 @@ def _point(case: dict, point: dict) -> Point:
     values["capacity"] = case["kv_capacity_tokens"] and f"{case['kv_capacity_tokens']}tokens"
     (settings,) = expand(values | {"policy": "lru" if flags["prefix_caching"] else "none"})
     labels = {"deployment": case["name"], "point": point["name"], "family": case["model_config"]["model_type"]}
-    labels["class"] = class_of(settings.model, settings.gpu)
+    knows_flags = not any("no flags are recorded" in assumption for assumption in case["assumed"])
+    labels["class"] = class_of(settings.model, settings.gpu) if knows_flags else UNKNOWN_FLAGS
     counted = slice(-(workload.get("requests") or round(workload["rate"] * workload["seconds"])), None)
     measured_ms = [point["measured"][key] for key in ("ttft_mean_ms", "tpot_mean_ms")]
     return Point(labels, Scenario(settings), ReplayInput(trace, settings), counted, measured_ms)
 
 
-def log_ratios(points: list[Point], host: Host) -> np.ndarray:
-    return np.log([point.ratios(host) for point in points])
+def log_ratios(points: list[Point], constants: dict[str, float]) -> np.ndarray:
+    host = HOSTS["default"].changed(**{name: constants[name] for name in _OF_HOST})
+    with mock.patch.multiple(roofline, **{name: constants[name] for name in _OF_ROOFLINE}):
+        return np.log([point.ratios(host) for point in points])
 
 
-def fitted(host: Host, errors: np.ndarray, slopes: np.ndarray) -> Host:
-    """One Gauss-Newton step towards the least absolute error. Times are nearly linear in the parameters."""
+def fitted(errors: np.ndarray, slopes: np.ndarray) -> dict[str, float]:
+    """One Gauss-Newton step towards the least absolute error. Times are nearly linear in the constants."""
     weights = np.ones_like(errors) * [1, _TPOT_WEIGHT]
     a, b, change = (slopes * weights[..., None]).reshape(-1, len(FREE)), (errors * weights).ravel(), np.zeros(len(FREE))
     for _ in range(50):
         scale = 1 / np.sqrt(np.abs(a @ change + b) + 0.02)
         change = np.linalg.lstsq(a * scale[:, None], -b * scale, rcond=None)[0]
-    values = {name: getattr(host, name) * max(1 + step, 0) for name, step in zip(FREE, change, strict=True)}
-    return host.changed(**{name: float(f"{value:.2g}") for name, value in values.items()})
+    return {name: float(f"{FREE[name] * max(1 + step, 0):.2g}") for name, step in zip(FREE, change, strict=True)}
 
 
-def slopes_at(points: list[Point], host: Host) -> np.ndarray:
-    """How each error moves with each parameter, for a change by its own size."""
+def slopes_of(points: list[Point]) -> np.ndarray:
+    """How each error moves with each constant, for a change by its own size."""
 
     def scaled(name: str, factor: float) -> np.ndarray:
-        return log_ratios(points, host.changed(**{name: getattr(host, name) * factor}))
+        return log_ratios(points, FREE | {name: FREE[name] * factor})
 
-    return np.stack([(scaled(name, 1.25) - scaled(name, 0.75)) / 0.5 for name in FREE], axis=-1)
+    return np.stack([(scaled(name, 1.2) - scaled(name, 0.8)) / 0.4 for name in FREE], axis=-1)
 
 
 def report(title: str, points: list[Point], errors: np.ndarray, by: str) -> None:
@@ -99,21 +106,24 @@ def report(title: str, points: list[Point], errors: np.ndarray, by: str) -> None
     print(f"{title}: mean absolute and signed errors, %\n{table.round(1).to_string()}\n", flush=True)
 
 
-def refit(points: list[Point], host: Host, errors: np.ndarray) -> None:
-    slopes, families = slopes_at(points, host), np.array([point.labels["family"] for point in points])
-    print(f"Fitted to all points: {fitted(host, errors, slopes)!r}\n")
+def refit(points: list[Point], errors: np.ndarray) -> None:
+    """Deployments whose flags are unknown are scored, and never fitted to."""
+    slopes, families = slopes_of(points), np.array([point.labels["family"] for point in points])
+    usable = np.array([point.labels["class"] != UNKNOWN_FLAGS for point in points])
+    print(f"Fitted to all families: {fitted(errors[usable], slopes[usable])}\n")
     left_out = np.empty_like(errors)
     for family in set(families):
-        own = families == family
-        others_host = fitted(host, errors[~own], slopes[~own])
-        left_out[own] = log_ratios([point for point in points if point.labels["family"] == family], others_host)
-    report("Each family left out of the fit", points, left_out, "family")
+        others = usable & (families != family)
+        own = [point for point in points if point.labels["family"] == family]
+        left_out[families == family] = log_ratios(own, fitted(errors[others], slopes[others]))
+    for label in ("family", "class"):
+        report("Each family left out of the fit", points, left_out, label)
 
 
 if __name__ == "__main__":
-    published, default = read_points(), HOSTS["default"]
-    in_sample = log_ratios(published, default)
-    for label in ("deployment", "class"):
+    published = read_points()
+    in_sample = log_ratios(published, FREE)
+    for label in ("deployment", "family", "class"):
         report("In-sample", published, in_sample, label)
     if "--fit" in sys.argv:
-        refit(published, default, in_sample)
+        refit(published, in_sample)

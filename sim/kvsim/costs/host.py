@@ -78,14 +78,14 @@ HOSTS = {
     for host in [
         Host(
             "default",
-            request_ms=6.0,
-            prompt_token_us=1.5,
+            request_ms=5.0,
+            prompt_token_us=3.0,
             streamed_token_us=70.0,
             plan_ms=1.6,
             plan_sequence_us=22.0,
             graph_launch_ms=0.9,
             piecewise_kernel_us=17.0,
-            eager_kernel_us=40.0,
+            eager_kernel_us=50.0,
             sample_us=10.0,
         ),
         Host("none"),

@@ -21,7 +21,7 @@ _EXPERT_PASSES = 8  # how often a token's activations cross memory, for each of 
 
 # Fitted to live servers, by benchmarks/latency.py.
 ROUTING_SKEW = 1.2  # the exponent of the experts' popularity
-FOUR_BIT_SLOWDOWN = 2.0  # of the arithmetic of experts whose weights must first be unpacked
+FOUR_BIT_SLOWDOWN = 2.5  # of the arithmetic of experts whose weights must first be unpacked
 
 # Assumptions.
 _ATTENTION_SPEED = 0.85  # of a matrix product's

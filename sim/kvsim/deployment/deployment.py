@@ -10,6 +10,7 @@ from kvsim.costs.first_timing import FirstTiming
 from kvsim.costs.host import HOSTS
 from kvsim.costs.step import StepCost, fixed_step
 from kvsim.costs.timing import Timing
+from kvsim.deployment.accuracy import describe_accuracy
 from kvsim.deployment.foresight import group_needs
 from kvsim.deployment.layout import GroupPlan
 from kvsim.deployment.memory import MemoryPlan
@@ -55,7 +56,7 @@ class Deployment:
 
     @property
     def timing(self) -> str:
-        """Says where the times come from."""
+        """Says where the times come from, and how far to trust them."""
         settings = self.settings
         if settings.mode == "sequential":
             return "none"
@@ -63,6 +64,7 @@ class Deployment:
             sources = [self._timing.describe()]
             if settings.expert_ranks > 1:
                 sources.append(_RANKS_CAVEAT)
+            sources.append(describe_accuracy(settings))
         else:
             sources = [f"a fixed step of {settings.step_ms:g} ms"]
             if (steps := transfer_steps(settings)) is not None:

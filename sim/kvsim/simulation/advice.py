@@ -2,13 +2,29 @@
 
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.scheduling.orders import Priority
+from kvsim.simulation.result import Serving
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.notes import Note, warning
 from kvsim_policies.contract import OfflinePolicy
 
+_BUSY_FRONT_END = 0.85
+
 
 def trace_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
     return [*_foresight(replay, scenario), *_priorities(replay, scenario), *_layer_groups(replay, scenario)]
+
+
+def front_end_notes(scenario: Scenario, serving: Serving) -> list[Note]:
+    """The front end is simulated as a delay, which holds only while one process can stream all of a replica's tokens."""
+    tokens_per_s = (serving.output_tokens_per_s or 0) / scenario.settings.fleet_size
+    if tokens_per_s * scenario.host.streamed_token_us / 1e6 < _BUSY_FRONT_END:
+        return []
+    return [
+        warning(
+            f"one API process streams at most about {1e6 / scenario.host.streamed_token_us:,.0f} tokens a second, and a "
+            "replica here comes near that or above. Its backlog is not simulated; serve with --api-server-count."
+        )
+    ]
 
 
 def _foresight(replay: ReplayInput, scenario: Scenario) -> list[Note]:

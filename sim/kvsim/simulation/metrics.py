@@ -6,7 +6,7 @@ import numpy as np
 
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS
-from kvsim.simulation.advice import trace_notes
+from kvsim.simulation.advice import front_end_notes, trace_notes
 from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome, ceiling_tokens
@@ -44,7 +44,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
     if settings.mode == "serving":
         advice = _overload(outcome.requests, settings.speedup)
         serving = _serving(requests, trace.output_tokens[counted], outcome.timeline, overloaded=bool(advice))
-        notes += advice
+        notes += advice + front_end_notes(scenario, serving)
     metrics = Metrics(
         hits=hits,
         totals=dict(outcome.totals),
