@@ -13,7 +13,8 @@ from kvsim_base.notes import Note, warning
 
 _HIT_RATE_POINTS = 2.0
 _UNEXPLAINED = 0.2  # the root mean square, over the groups of one latency, of the logarithm of simulated / measured
-_PLAUSIBLE_FACTOR = 4.0
+_PLAUSIBLE_HOST_FACTOR = 4.0
+_PLAUSIBLE_PARAMETER_FACTOR = 10.0
 _SUSPECTS = "Check --model, --gpu, --tp, --capacity and the scheduler's limits, or pass the launch line as --server."
 
 
@@ -49,11 +50,16 @@ def fit_doubts(fitted: Pairing, fit: Fit) -> Iterator[Note]:
     before, after = (pairing.result.settings.host.parameters() for pairing in (fit.unfitted, fitted))
     factors = {name: after[name] / value for name, value in before.items() if value}
     furthest = max(factors, key=lambda name: abs(np.log(factors[name])))
-    if not 1 / _PLAUSIBLE_FACTOR <= factors[furthest] <= _PLAUSIBLE_FACTOR:
-        yield warning(
-            f"the fit took {furthest} to {factors[furthest]:.2g} times its value, so the host may be standing in for "
-            f"something else, and would mislead on other loads. {_SUSPECTS}"
-        )
+    for what, factor, most in (
+        ("the host's times", float(np.median(list(factors.values()))), _PLAUSIBLE_HOST_FACTOR),
+        (furthest, factors[furthest], _PLAUSIBLE_PARAMETER_FACTOR),
+    ):
+        if not 1 / most <= factor <= most:
+            yield warning(
+                f"the fit multiplied {what} by {factor:.3g}, so the host may be standing in for something else, and "
+                f"would mislead on other loads. {_SUSPECTS}"
+            )
+            return
 
 
 def _may_be_one_model(hinted: str, simulated: str) -> bool:

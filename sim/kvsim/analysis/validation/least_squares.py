@@ -10,7 +10,7 @@ _MOST_ROUNDS = 8
 _PROBE = 0.15  # far enough to see a slope through the roughness
 _LONGEST_STEP = 1.0
 _DAMPINGS = 0.0, 0.1, 1.0, 10.0
-_LEAST_GAIN = 0.02
+_LEAST_GAIN = 0.005
 
 
 def minimise(
@@ -20,8 +20,8 @@ def minimise(
     point, found = min(((start, residuals(start)) for start in starts), key=lambda tried: tried[1] @ tried[1])
     for done in range(_MOST_ROUNDS):
         slopes = np.empty((len(found), len(point)))
-        for axis, direction in enumerate(np.eye(len(point))):
-            slopes[:, axis] = (residuals(point + _PROBE * direction) - found) / _PROBE
+        for axis, probe in enumerate(_PROBE * np.eye(len(point))):
+            slopes[:, axis] = (residuals(point + probe) - residuals(point - probe)) / (2 * _PROBE)
             progress((done + (axis + 1) / len(point)) / _MOST_ROUNDS)
         cost = found @ found
         for step in _steps(slopes, found):
