@@ -3,7 +3,8 @@
     python operators.py [TABLE ...]
 
 Needs a GPU that the tables have rows for. They are in live/operators, in the folder that KVSIM_TEST_DATA names.
-The engine's times are from another card of the same kind, and another run.
+The engine's times are from another card of the same kind, and another run. Ours use the format that calibration
+has for a row's number of bits: one FP8 scale for a dense matrix, and integers for every kind of 4-bit weight.
 """
 
 import csv

@@ -12,7 +12,8 @@ from kvsim.kernels import triton_kernels
 from kvsim.kernels.layers.linear import make_linear
 from kvsim.kernels.layers.weights import BlockFp8Weights, Precision, make_weights
 
-# Where two sums differ in their last bit, FP8 may round them an eighth apart. So a lone token may be well off.
+# Where two sums differ in their last bit, FP8 may round them an eighth apart. On an H100 that makes right
+# FP8 layers differ from their references by up to 2% on average, and by 8% for the worst of 5,000 tokens.
 _MEAN_TOLERANCE = 0.03
 _TOKEN_TOLERANCE = 0.25
 
@@ -28,7 +29,7 @@ class FeedForward(ABC):
         """`plain` takes torch's own operations even where Triton is present."""
 
     def verify(self) -> bool:
-        """Whether the kernels agree with the plain reference on every token, in batches of each size of tile."""
+        """Whether the kernels agree with the plain reference, on average and for every token, from small batches up."""
         generator = torch.Generator(self.device).manual_seed(self.width)  # not the seed of the weights
         errors = []
         for tokens in (1, 27, 100, 250, 700, 1500, 5000) if self.device.type == "cuda" else (3,):

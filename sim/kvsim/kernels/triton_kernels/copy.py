@@ -6,7 +6,7 @@ from torch import Tensor
 
 TILE_BYTES = 32768
 WARPS = 16
-PROGRAMS = 32  # a few are enough to fill the link, and leave the rest of the GPU to the model
+PROGRAMS = 16  # a few are enough to fill the link, and leave the rest of the GPU to the model
 
 
 @triton.jit(do_not_specialize=["slabs", "tiles"])
