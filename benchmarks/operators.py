@@ -22,7 +22,10 @@ from kvsim.costs.hf_config import load_model
 from kvsim.costs.models.feed_forward import Experts
 from kvsim.kernels.calibration.bench import Bench, Work
 from kvsim.kernels.layers.feed_forward import RoutedExperts
+from kvsim.kernels.layers.latent import LatentMixer
 from kvsim.kernels.layers.linear import Linear, Precision, make_linear
+from kvsim.kernels.layers.mixer import Share
+from kvsim.kernels.layers.step import Step, lay_out
 
 DATA = Path(os.environ.get("KVSIM_TEST_DATA", Path(__file__).parent.parent.parent / "shared"))
 Row = dict[str, str]
@@ -61,9 +64,20 @@ def routed_experts(row: Row, generator: torch.Generator) -> list[Work]:
     return [functools.partial(routed, x, each) for each in logits]
 
 
+def mla_decode(row: Row, generator: torch.Generator) -> list[Work]:
+    """DeepSeek-V3's whole attention module at TP 8, with its FP8 projections."""
+    model, kv_dtype = load_model("deepseek-v3"), "fp8" if row["kv_cache_dtype"] == "fp8" else "bf16"
+    sequences = lay_out([], [(int(row["context_tokens"]), 1, int(row["batch_size"]))])
+    step, slots = Step(sequences, generator.device), sequences[-1].end
+    share = Share(model.hidden_size, 8, "fp8", "fp8", kv_dtype, slots, len(sequences), generator)
+    mixers = [LatentMixer(model.attention, share) for _ in range(4 if slots < 1 << 20 else 1)]
+    return [functools.partial(mixer.prepare(step), share.random(step.tokens, share.width)) for mixer in mixers]
+
+
 OPERATORS: dict[str, Callable[[Row, torch.Generator], list[Work]]] = {
     "gemm": dense_product,
     "moe_layer": routed_experts,
+    "mla_decode_layer": mla_decode,
 }
 """For each table, a few calls that each do a row's work. They take turns, so that the GPU's cache does not help."""
 

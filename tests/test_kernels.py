@@ -8,8 +8,6 @@ import pytest
 
 torch = pytest.importorskip("torch")
 from kvsim import kernels  # noqa: E402
-from kvsim.costs.hf_config import model_from_fields  # noqa: E402
-from kvsim.kernels.transformer import Transformer  # noqa: E402
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 pytestmark = [pytest.mark.one_build, pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=no_gpu)])]
@@ -133,18 +131,3 @@ def test_masks_of_awkward_logits(device, vocabulary, dtype, view):
     mask, counts, lists = mask_and_lists(device, views[view], sampled)
     assert [int.from_bytes(bytes(row), "little") for row in mask] == [sum(1 << t for t in ids) for ids in kept]
     assert (counts, lists[0]) == ([len(ids) for ids in kept], [t for ids in kept for t in ids])
-
-
-@pytest.mark.parametrize(("heads", "kv_heads"), [(8, 2), (7, 1)])
-def test_a_mixed_batch_ends_as_its_prompts_do_alone(device, heads, kv_heads):
-    shape = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
-    model = model_from_fields("small", shape | {"head_dim": 64, "intermediate_size": 256, "vocab_size": 256})
-    net = Transformer(model, 1, 2, 2048, torch.device(device))
-    batch = [(700, 1), (600, 45), (0, 1), (0, 130)]
-    prompts = [net.random(cached + tokens, 128) for cached, tokens in batch]
-    whole = net.step([(0, len(prompt)) for prompt in prompts], torch.cat(prompts), plain=True)()
-    new = torch.cat([torch.arange(cached + tokens) >= cached for cached, tokens in batch]).to(device)
-    for layer in net.layers:
-        layer.kv[: len(new)][new] = 0  # the step must write these again
-    errors = (net.step(batch, torch.cat(prompts)[new])() - whole[new]).float().norm(dim=1)
-    assert (errors < 0.03 * whole[new].float().norm(dim=1)).all()

@@ -9,8 +9,8 @@ import pytest
 import kvsim
 from helpers import ROOT, row, run, trace_of
 from kvsim.costs.gpu import GPUS
-from kvsim.costs.hf_config import load_model
-from kvsim.costs.step import Batch
+from kvsim.costs.hf_config import load_model, presets
+from kvsim.costs.profile import predicted_s, read_profile
 from kvsim.costs.timing import Timing
 
 SHIPPED = ROOT / "sim" / "kvsim" / "costs" / "presets" / "h100.json"
@@ -30,6 +30,22 @@ def test_a_cpu_calibration_is_labelled_and_drives_a_run(kvsim_cli, tmp_path):
     assert all(min(sample["seconds"]) > 0 for sample in profile["samples"])
     assert "nothing about PCIe" in done.err
     assert "nothing about PCIe" in timing(gpu=tmp_path / "cpu.json")
+
+
+@pytest.mark.one_build
+def test_a_profile_rebuilds_the_model_that_it_timed_and_names_its_stand_ins(kvsim_cli, tmp_path):
+    pytest.importorskip("torch")
+    small = {"hidden_size": 128, "intermediate_size": 128, "vocab_size": 512}
+    (tmp_path / "config.json").write_text(json.dumps(presets()["jamba-1.5-mini"] | small))
+    (tmp_path / "hf_quant_config.json").write_text('{"producer": {"name": "modelopt"}, "quant_algo": "FP8"}')
+    shape = "--model", str(tmp_path), "--tp", "2", "--kv-dtype", "fp8"
+    done = kvsim_cli("calibrate", "--device", "cpu", "--quick", *shape)
+    (fit,) = read_profile(tmp_path / "profile.json").steps
+    assert (fit.timed_model, fit.kv_dtype) == (load_model(tmp_path), "fp8")
+    assert fit.timed_model.weights.active_in_fp8 > 0
+    assert "stands in for Mamba-1" in fit.stand_ins[0]
+    assert fit.stand_ins[0] in " ".join(done.err.split())
+    assert "steps are an" not in timing(gpu=tmp_path / "profile.json", model=tmp_path, tp=2, kv_dtype="fp8")
 
 
 def test_calibrating_without_torch_names_the_install_command(kvsim_cli, monkeypatch):
@@ -58,14 +74,11 @@ def test_bad_profiles(tmp_path, change, cause):
 @pytest.mark.parametrize("gpu", ["h100", "h200"])
 def test_simulated_steps_match_the_batches_held_out_of_the_fit(gpu):
     for fit in GPUS[gpu].profile.steps:
-        cost = Timing(load_model(fit.model), GPUS[gpu], fit.tp, "auto")
-        assert "steps are an estimate" not in cost.describe()
-        errors = []
-        for case in fit.held_out:
-            batch = Batch(cost.step_cost("gpu", False) if fit.tp == 1 else fit.curves.cost(cost.model))
-            for cached, tokens in case.batch:
-                batch.add(cached, tokens, True)
-            errors.append(abs(batch.duration_ps() / 1e12 / case.measured_s - 1))
+        timing = Timing(fit.timed_model, GPUS[gpu], fit.tp, fit.kv_dtype)
+        assert "steps are an estimate" not in timing.describe()
+        alone = fit.curves.cost(fit.timed_model, fit.tp, fit.kv_dtype)  # without the all-reduce
+        cost = timing.step_cost("gpu", False) if fit.tp == 1 and not fit.timed_model.experts else alone
+        errors = [abs(predicted_s(cost, case.batch, case.decodes) / case.measured_s - 1) for case in fit.held_out]
         assert len(errors) >= 30
         assert sorted(errors)[len(errors) // 2] <= 0.05
 

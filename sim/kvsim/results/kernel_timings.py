@@ -1,6 +1,6 @@
-"""A profile's headline measurements, as a table."""
+"""A profile's headline measurements, as tables."""
 
-from kvsim.costs.profile import DIRECTIONS, LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS, Profile, Sample
+from kvsim.costs.profile import DIRECTIONS, LAYOUTS, SLOT_MAPPINGS, SWAP_KERNELS, Profile, Sample, predicted_s
 
 
 def kernel_timings(profile: Profile) -> list[list[str]]:
@@ -47,11 +47,18 @@ def kernel_timings(profile: Profile) -> list[list[str]]:
     for pack, plain in zip(samples("mask pack", rows=count), samples("mask pack plainly", rows=count), strict=False):
         share = count * vocabulary * (4 + 1 / 8) / pack.median_s / rates.memory_bytes_per_s
         rows.append(["Packing", f"{share:.0%} of memory bandwidth, {plain.median_s / pack.median_s:.1f}x plain torch"])
-    for fit in profile.steps:
-        error = fit.held_out_error
-        title = f"Step error on {error.cases} held-out batches, {fit.model} at TP {fit.tp}"
-        rows.append([title, f"median {error.median:.1%}, worst {error.worst:.1%}"])
     return [*rows, ["Calibration took", f"{profile.calibration_s:.0f} s"]]
+
+
+def step_timings(profile: Profile) -> list[list[str]]:
+    """For each shape, two steps by its curves, and the curves' error on the batches that were held out."""
+    rows = [["Shape", "TP", "KV", "One decode", "Prefill of 8,192", "Held out", "Median error", "Worst"]]
+    for fit in profile.steps:
+        cost, error = fit.curves.cost(fit.timed_model, fit.tp, fit.kv_dtype), fit.held_out_error
+        seconds = predicted_s(cost, [], [(1000, 1, 1)]), predicted_s(cost, [(0, 8192)], [])
+        shape, times = [fit.model, str(fit.tp), fit.kv_dtype], [f"{1000 * each:,.1f} ms" for each in seconds]
+        rows.append([*shape, *times, str(error.cases), f"{error.median:.1%}", f"{error.worst:.1%}"])
+    return rows
 
 
 def _rate(sample: Sample, size: str) -> float:

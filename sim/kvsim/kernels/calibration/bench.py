@@ -1,9 +1,11 @@
 """Times work on a device, and keeps every sample."""
 
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 
@@ -41,23 +43,36 @@ class Bench:
         for _ in range(7 if len(works) > 1 and not self.quick else 3):
             for sample in samples:
                 each_s = [self._mean_s(works[sample.kernel], 1) for _ in range(calls[sample.kernel])]
-                sample.seconds.append(_rounded(statistics.median(each_s)))
+                sample.seconds.append(rounded(statistics.median(each_s)))
         self.samples += samples
         return {sample.kernel: sample.median_s for sample in samples}
 
     def device_s(self, kernel: str, work: Work, **shape: int | str) -> float:
         """The median time under sustained load; on a GPU as a CUDA graph, so without host overhead."""
         if self.on_gpu:
-            work()  # compiles, which a capture must not
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                work()
-            work = graph.replay
+            work = _captured(work)
         # A GPU under load takes a tenth of a second to drop to the clock rate that its power limit allows.
         calls = self._calls(work)
         self._mean_s(work, 8 * calls)
-        self.samples.append(Sample(kernel, shape, [_rounded(self._mean_s(work, calls)) for _ in range(3)]))
+        self.samples.append(Sample(kernel, shape, [rounded(self._mean_s(work, calls)) for _ in range(3)]))
         return self.samples[-1].median_s
+
+    def sweep_s(self, cases: Sequence[Sequence[Work]]) -> list[list[float]]:
+        """The same for each work of many cases, which go from light to heavy. A case's works take turns.
+
+        After any pause a GPU's clock rate swings by a tenth. So all graphs are made first, and then run down the list
+        and up again without a break.
+        """
+        if not self.on_gpu:
+            return [[min(self._mean_s(work, 1) for _ in range(2 if self.quick else 4)) for work in c] for c in cases]
+        pool = torch.cuda.graph_pool_handle()
+        graphs = [[_captured(work, pool) for work in case] for case in reversed(cases)][::-1]
+        rounds = [math.ceil(self._spell_s / sum(_in_turns_s(case, 1))) for case in graphs]
+        visits: list[list[list[float]]] = [[] for _ in cases]
+        upward = list(range(len(cases)))
+        for index in (upward[::-1] + upward) * (1 if self.quick else 2):
+            visits[index].append(_in_turns_s(graphs[index], rounds[index]))
+        return [[statistics.median(seconds) for seconds in zip(*own, strict=True)] for own in visits]
 
     def verify(self, what: str, right: bool) -> None:
         if not right:
@@ -77,5 +92,30 @@ class Bench:
         return (time.perf_counter() - start_s) / calls
 
 
-def _rounded(seconds: float) -> float:
+def _captured(work: Work, pool: Any = None) -> Work:
+    work()  # compiles, which a capture must not
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool):
+        work()
+    return graph.replay
+
+
+def _in_turns_s(works: Sequence[Work], rounds: int) -> list[float]:
+    """The median time of each work, by the GPU's own clock."""
+    marks = [_mark()]
+    for work in [*works] * rounds:
+        work()
+        marks.append(_mark())
+    torch.cuda.synchronize()
+    seconds = [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
+    return [statistics.median(seconds[turn :: len(works)]) for turn in range(len(works))]
+
+
+def _mark() -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+    event.record()
+    return event
+
+
+def rounded(seconds: float) -> float:
     return float(f"{seconds:.5g}")
