@@ -14,7 +14,7 @@ from kvsim.costs.model import Model
 from kvsim.costs.step import Curve, attention_pairs
 
 # Fitted to aiconfigurator's timings of vLLM's kernels. docs/latency.md has the errors.
-_KERNEL_S = 3.5e-6  # what even the smallest takes in a CUDA graph
+KERNEL_S = 3.5e-6  # what even the smallest takes in a CUDA graph
 _EXPERT_PADDING_ROWS = 76  # each expert's tokens fill whole tiles
 _EXPERT_PASSES = 8  # how often a token's activations cross memory, for each of its experts
 
@@ -51,7 +51,7 @@ class Roofline:
         flops = model.flops_per_token - 2 * routed - 2 * in_fp8 * (1 - 1 / self._fp8_speed_up)
         products_s = self._seconds(tokens * flops, weights.shared_bytes)
         passes = (_RESIDUAL_PASSES + _SPLIT_PASSES / self.tp) * self._reductions
-        starts_s = model.kernels * _KERNEL_S - self._attention_starts_s
+        starts_s = model.kernels * KERNEL_S - self._attention_starts_s
         return starts_s + products_s + self._passes_s(passes * tokens) + self.experts(tokens)
 
     def experts(self, tokens: int) -> float:
@@ -77,7 +77,7 @@ class Roofline:
 
     def sampling(self, rows: int) -> float:
         weights = self.model.head_weights
-        return 4 * _KERNEL_S + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
+        return 4 * KERNEL_S + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
 
     def decode(self, sequences: int) -> float:
         """Each decoding sequence also reads its recurrent state, and writes it back."""
@@ -131,7 +131,7 @@ class Roofline:
 
     @property
     def _attention_starts_s(self) -> float:
-        return self.model.attention_layers * _ATTENTION_KERNELS * _KERNEL_S
+        return self.model.attention_layers * _ATTENTION_KERNELS * KERNEL_S
 
     @property
     def _reductions(self) -> int:

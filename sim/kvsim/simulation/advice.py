@@ -15,14 +15,14 @@ def trace_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
 
 
 def front_end_notes(scenario: Scenario, serving: Serving) -> list[Note]:
-    """The front end is simulated as a delay, which holds only while one process can stream all of a replica's tokens."""
+    """The front end is simulated as a delay, which holds while one process can stream a replica's tokens."""
     tokens_per_s = (serving.output_tokens_per_s or 0) / scenario.settings.fleet_size
     if tokens_per_s * scenario.host.streamed_token_us / 1e6 < _BUSY_FRONT_END:
         return []
     return [
         warning(
-            f"one API process streams at most about {1e6 / scenario.host.streamed_token_us:,.0f} tokens a second, and a "
-            "replica here comes near that or above. Its backlog is not simulated; serve with --api-server-count."
+            f"one API process streams at most about {1e6 / scenario.host.streamed_token_us:,.0f} tokens a second, "
+            "and a replica here needs nearly that or more. No backlog is simulated; serve with --api-server-count."
         )
     ]
 
