@@ -13,6 +13,7 @@ Integers = NDArray[np.int64]
 _SHARED_BYTES_RESERVE = 2048
 _PIECE_KEYS = 192  # starting and ending a piece takes about as long as so many keys
 _MERGE_KEYS = 256  # and so does a merge
+_MERGED_ROWS_A_KEY = 50
 
 
 class Heads(NamedTuple):
@@ -90,7 +91,7 @@ def _launch(tile: Tile, rows: Integers, visible: Integers, shape: Heads, device:
     first_sees, last_sees = visible[rows[:, 0] // group], visible[(rows.sum(1) - 1) // group]
     starts = first_sees[:, 0] // PAGE_SLOTS * PAGE_SLOTS
     turns = (last_sees[:, 1] - starts) // tile.keys + 1
-    cuts = _best_cuts(turns, tile.keys, shape.kv_heads, processors * tile.resident)
+    cuts = _best_cuts(turns, rows[:, 1], tile.keys, shape.kv_heads, processors * tile.resident)
 
     owner = np.repeat(np.arange(len(rows)), cuts)
     nth, is_part = np.arange(len(owner)) - (cuts.cumsum() - cuts)[owner], cuts[owner] > 1
@@ -108,14 +109,16 @@ def _launch(tile: Tile, rows: Integers, visible: Integers, shape: Heads, device:
     return Launch(tile, *tables, int(is_part.sum()), int(cut_rows[:, 1].max(initial=0)))
 
 
-def _best_cuts(turns: Integers, keys: int, kv_heads: int, at_once: int) -> Integers:
+def _best_cuts(turns: Integers, rows: Integers, keys: int, kv_heads: int, at_once: int) -> Integers:
     """Chooses the number of pieces of each tile, by an estimate of when the GPU would finish."""
 
     def finish_keys(cuts: Integers) -> float:
         lengths = np.sort(np.repeat(turns * keys / cuts + _PIECE_KEYS, cuts * kv_heads))[::-1]
         wave_leaders = lengths[::at_once]  # some processor runs n pieces that are each as long as the nth of these
         busiest = (wave_leaders * np.arange(1, len(wave_leaders) + 1)).max()
-        return float(max(busiest, lengths.sum() / at_once) + _MERGE_KEYS * (cuts.max() > 1))
+        merged_rows = (rows * cuts)[cuts > 1].sum() * kv_heads
+        merge_keys = _MERGE_KEYS + merged_rows / _MERGED_ROWS_A_KEY if merged_rows else 0
+        return float(max(busiest, lengths.sum() / at_once) + merge_keys)
 
     even_share = turns.sum() * kv_heads / at_once
     longest = [

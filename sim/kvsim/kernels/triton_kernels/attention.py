@@ -219,7 +219,7 @@ def attend(
             num_stages=tile.stages,
         )
         if parts:
-            rows, parts_a_turn = (1, 32) if parts > 8 * len(merges) and merged_rows <= 32 else (4, 4)
+            rows, parts_a_turn = (1, 32) if parts > 8 * len(merges) and merged_rows <= 64 else (4, 4)
             grid = len(merges), kv_heads, triton.cdiv(merged_rows, rows)
             _merge[grid](
                 merges, partial, weights, out, heads // kv_heads, heads, tile.rows, value_size, rows, parts_a_turn
