@@ -1,16 +1,16 @@
 """Prints how far the roofline is from the timings of vLLM's kernels that it was fitted to. See docs/latency.md."""
 
 import json
-from unittest import mock
 
 import pandas as pd
 
 import inputs
-from kvsim.costs import roofline
 from kvsim.costs.all_reduce import all_reduce_curve
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, model_from_fields
+from kvsim.costs.kernel_sets import ENGINE
 from kvsim.costs.model import Model
+from kvsim.costs.roofline import Roofline
 
 _LIVE = inputs.DATA / "live"
 _EXPERT_KERNELS = 8  # those of a layer that its timing covers
@@ -30,14 +30,14 @@ def product_us(row: pd.Series) -> float:
     gpu, is_fp8 = GPUS[row.gpu], row.gemm_dtype == "fp8"
     flops_per_s = gpu.flops_per_s * gpu.shares.flops * (gpu.shares.fp8_speed_up if is_fp8 else 1)
     reading_s = row.n * row.k * (1 if is_fp8 else 2) / (gpu.memory_bytes_per_s * gpu.shares.bandwidth)
-    return ((1 + is_fp8) * roofline.KERNEL_S + max(2 * row.m * row.n * row.k / flops_per_s, reading_s)) * 1e6
+    return ((1 + is_fp8) * ENGINE.start_s + max(2 * row.m * row.n * row.k / flops_per_s, reading_s)) * 1e6
 
 
 def experts_us(row: pd.Series) -> float:
     model = _model(row.model)
-    with mock.patch.multiple(roofline, ROUTING_SKEW=1.01, FOUR_BIT_SLOWDOWN=1):
-        layer_s = roofline.Roofline(model, GPUS[row.gpu], row.tp).experts(row.tokens) / model.expert_layers
-    return (_EXPERT_KERNELS * roofline.KERNEL_S + layer_s) * 1e6
+    kernels = ENGINE._replace(routing_skew=1.01, four_bit_slowdown=1)
+    layer_s = Roofline(model, GPUS[row.gpu], row.tp, kernels=kernels).experts(row.tokens) / model.expert_layers
+    return (_EXPERT_KERNELS * ENGINE.start_s + layer_s) * 1e6
 
 
 def mean_errors() -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Replays published measurements of live servers, and prints the errors of docs/latency.md.
+"""Replays published measurements of live servers, and prints the errors of docs/validation.md.
 
 python latency.py          the default host's errors, by class of model
 python latency.py --fit    fits the free constants again: to all points, and with each model family left out
@@ -13,22 +13,26 @@ import numpy as np
 import pandas as pd
 
 import inputs
-from kvsim.costs import roofline
+from kvsim.costs import timing
 from kvsim.costs.hf_config import model_from_fields
 from kvsim.costs.host import HOSTS, Host
-from kvsim.deployment.accuracy import class_of
+from kvsim.costs.kernel_sets import CALIBRATION, ENGINE
+from kvsim.deployment.accuracy import Accuracy, class_of
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import simulate
 
 sys.path.append(str(inputs.DATA / "live"))
-import score_published  # it comes with the measurements, and rebuilds their workloads
+import score_published  # these come with the measurements, and rebuild their workloads
+import score_recordings
 
-_OF_HOST = "request_ms", "prompt_token_us", "eager_kernel_us", "sample_us"
-_OF_ROOFLINE = "ROUTING_SKEW", "FOUR_BIT_SLOWDOWN"
-FREE = {name: getattr(HOSTS["default"], name) for name in _OF_HOST} | {n: getattr(roofline, n) for n in _OF_ROOFLINE}
+_OF_HOST = "request_ms", "sample_us"
+_OF_ENGINE = "routing_skew", "four_bit_slowdown"
+FREE = {name: getattr(HOSTS["default"], name) for name in _OF_HOST}
+FREE |= {name: getattr(ENGINE, name) for name in _OF_ENGINE} | {"start_s": CALIBRATION.start_s}
 UNKNOWN_FLAGS = "flags unknown"
+_RECORDED_CLASS = "dense 16-bit models on the H100 or H200"
 _FLAGS = *score_published.FLAGS, *score_published.NEWER_FLAGS
 _TPOT_WEIGHT = 2  # its errors are about half as large
 
@@ -74,7 +78,8 @@ def _point(case: dict, point: dict) -> Point:
 
 def log_ratios(points: list[Point], constants: dict[str, float]) -> np.ndarray:
     host = HOSTS["default"].changed(**{name: constants[name] for name in _OF_HOST})
-    with mock.patch.multiple(roofline, **{name: constants[name] for name in _OF_ROOFLINE}):
+    engine = ENGINE._replace(**{name: constants[name] for name in _OF_ENGINE})
+    with mock.patch.multiple(timing, ENGINE=engine, CALIBRATION=CALIBRATION._replace(start_s=constants["start_s"])):
         return np.log([point.ratios(host) for point in points])
 
 
@@ -106,6 +111,18 @@ def report(title: str, points: list[Point], errors: np.ndarray, by: str) -> None
     print(f"{title}: mean absolute and signed errors, %\n{table.round(1).to_string()}\n", flush=True)
 
 
+def by_class(points: list[Point], errors: np.ndarray) -> dict[str, Accuracy]:
+    """The errors that outputs state: of the published loads whose flags are known, and of the recorded runs."""
+    recorded = score_recordings.errors(inputs.DATA / "live" / "recordings", fitted=False)
+    recorded = recorded.drop(list(score_recordings.UNSCORED))[["ttft", "tpot"]].abs().to_numpy()
+    percent = np.concatenate([100 * np.abs(np.expm1(errors)), recorded])
+    classes = np.array([point.labels["class"] for point in points] + [_RECORDED_CLASS] * len(recorded))
+    return {
+        name: Accuracy(int((classes == name).sum()), *map(round, percent[classes == name].mean(0)))
+        for name in sorted(set(classes.tolist()) - {UNKNOWN_FLAGS})
+    }
+
+
 def refit(points: list[Point], errors: np.ndarray) -> None:
     """Deployments whose flags are unknown are scored, and never fitted to."""
     slopes, families = slopes_of(points), np.array([point.labels["family"] for point in points])
@@ -125,5 +142,6 @@ if __name__ == "__main__":
     in_sample = log_ratios(published, FREE)
     for label in ("deployment", "family", "class"):
         report("In-sample", published, in_sample, label)
+    print(*by_class(published, in_sample).items(), "", sep="\n")
     if "--fit" in sys.argv:
         refit(published, in_sample)

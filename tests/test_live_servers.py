@@ -1,6 +1,5 @@
 """Holds the errors that outputs and docs state to the measurements of live servers."""
 
-import numpy as np
 import pytest
 
 import kvsim
@@ -16,10 +15,7 @@ def test_the_stated_errors_are_those_of_the_published_servers(monkeypatch):
     import latency
 
     points = [point for point in latency.read_points() if point.labels["class"] != latency.UNKNOWN_FLAGS]
-    errors = 100 * np.abs(np.expm1(latency.log_ratios(points, latency.FREE)))
-    classes = np.array([point.labels["class"] for point in points])
-    found = {name: ((classes == name).sum(), *errors[classes == name].mean(0).round()) for name in set(classes)}
-    assert found == MEASURED
+    assert latency.by_class(points, latency.log_ratios(points, latency.FREE)) == MEASURED
 
 
 def test_the_manual_states_the_same_errors_and_defaults():

@@ -10,6 +10,7 @@ import kvsim
 from helpers import ROOT, row, run, trace_of
 from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
+from kvsim.costs.kernel_sets import CALIBRATION
 from kvsim.costs.profile import predicted_s, read_profile
 from kvsim.costs.timing import Timing
 
@@ -72,12 +73,13 @@ def test_bad_profiles(tmp_path, change, cause):
 
 
 @pytest.mark.parametrize("gpu", ["h100", "h200"])
-def test_simulated_steps_match_the_batches_held_out_of_the_fit(gpu):
+def test_simulated_steps_match_the_batches_held_out_of_the_fit(gpu, monkeypatch):
+    monkeypatch.setattr("kvsim.costs.timing.ENGINE", CALIBRATION)  # the batches ran on calibration's own kernels
     for fit in GPUS[gpu].profile.steps:
         timing = Timing(fit.timed_model, GPUS[gpu], fit.tp, fit.kv_dtype)
         assert "steps are an estimate" not in timing.describe()
         alone = fit.curves.cost(fit.timed_model, fit.tp, fit.kv_dtype)  # without the all-reduce
-        cost = timing.step_cost("gpu", False) if fit.tp == 1 and not fit.timed_model.experts else alone
+        cost = timing.step_cost("gpu", False) if fit.tp == 1 else alone
         errors = [abs(predicted_s(cost, case.batch, case.decodes) / case.measured_s - 1) for case in fit.held_out]
         assert len(errors) >= 30
         assert sorted(errors)[len(errors) // 2] <= 0.05
@@ -86,7 +88,7 @@ def test_simulated_steps_match_the_batches_held_out_of_the_fit(gpu):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"model": "qwen3-30b-a3b"}, "extrapolated from"),
+        ({"model": "gemma-3-27b"}, "extrapolated from"),
         ({"tp": 16, "model": "llama-3.1-70b"}, "all-reduce between GPUs is an estimate"),
         ({"tp": 2, "model": "qwen3-30b-a3b", "expert_parallel": True}, "expert parallelism is an estimate"),
         ({"kv_dtype": "fp8"}, "extrapolated from"),

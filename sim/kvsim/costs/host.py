@@ -78,15 +78,15 @@ HOSTS = {
     for host in [
         Host(
             "default",
-            request_ms=5.0,
+            request_ms=2.6,
             prompt_token_us=3.0,
-            streamed_token_us=70.0,
-            plan_ms=1.6,
-            plan_sequence_us=22.0,
-            graph_launch_ms=0.9,
-            piecewise_kernel_us=17.0,
-            eager_kernel_us=50.0,
-            sample_us=10.0,
+            streamed_token_us=120.0,
+            plan_ms=2.6,
+            plan_sequence_us=35.0,
+            graph_launch_ms=1.2,
+            piecewise_kernel_us=24.0,
+            eager_kernel_us=58.0,
+            sample_us=12.0,
         ),
         Host("none"),
     ]

@@ -10,21 +10,15 @@ from numpy.typing import NDArray
 from kvsim.costs.all_reduce import all_reduce_curve, link_s
 from kvsim.costs.context import ContextCost, context_cost
 from kvsim.costs.gpu import Gpu
+from kvsim.costs.kernel_sets import ENGINE, KernelSet
 from kvsim.costs.model import Model
 from kvsim.costs.step import Curve, attention_pairs
 
 # Fitted to aiconfigurator's timings of vLLM's kernels. docs/latency.md has the errors.
-KERNEL_S = 3.5e-6  # what even the smallest takes in a CUDA graph
 _EXPERT_PADDING_ROWS = 76  # each expert's tokens fill whole tiles
 _EXPERT_PASSES = 8  # how often a token's activations cross memory, for each of its experts
 
-
-# Fitted to live servers, by benchmarks/latency.py.
-ROUTING_SKEW = 1.2  # the exponent of the experts' popularity
-FOUR_BIT_SLOWDOWN = 2.5  # of the arithmetic of experts whose weights must first be unpacked
-
 # Assumptions.
-_ATTENTION_SPEED = 0.85  # of a matrix product's
 _ATTENTION_KERNELS = 2
 _RESIDUAL_PASSES = 4  # of a layer's norm and addition, which every GPU does for all tokens
 _SPLIT_PASSES = 6  # of its other elementwise kernels
@@ -41,17 +35,16 @@ class Roofline:
     expert_ranks: int = 1
     """The data-parallel ranks that share the routed experts. Each is taken to bring as many tokens as this one."""
     expert_parallel: bool = False
-    as_calibrated: bool = False
-    """Leaves out what only a live server shows: that a trained router favours some experts, and its 4-bit kernels."""
+    kernels: KernelSet = ENGINE
 
     def dense(self, tokens: int) -> float:
         model, weights = self.model, self.model.weights
         routed = weights.active - weights.shared
         in_fp8 = weights.active_in_fp8 - (routed if weights.experts_in_fp8 else 0)
-        flops = model.flops_per_token - 2 * routed - 2 * in_fp8 * (1 - 1 / self._fp8_speed_up)
+        flops = model.flops_per_token - 2 * routed - 2 * in_fp8 * (1 - 1 / (self._fp8_speed_up * self.kernels.fp8_speed))
         products_s = self._seconds(tokens * flops, weights.shared_bytes)
         passes = (_RESIDUAL_PASSES + _SPLIT_PASSES / self.tp) * self._reductions
-        starts_s = model.kernels * KERNEL_S - self._attention_starts_s
+        starts_s = model.kernels * self.kernels.start_s - self._attention_starts_s
         return starts_s + products_s + self._passes_s(passes * tokens) + self.experts(tokens)
 
     def experts(self, tokens: int) -> float:
@@ -68,16 +61,17 @@ class Roofline:
         weights = model.expert_weights / model.experts / gpus
         flops_per_s = self.gpu.flops_per_s * self.gpu.shares.expert_flops
         flops_per_s *= self._fp8_speed_up if model.weights.experts_in_fp8 else 1
-        if model.bytes_per_expert_weight < 1 and not self.as_calibrated:
-            rows *= FOUR_BIT_SLOWDOWN
+        if model.bytes_per_expert_weight < 1:
+            rows *= self.kernels.four_bit_slowdown
         arithmetic_s = 2 * weights * (rows + _EXPERT_PADDING_ROWS * used) / flops_per_s
         reading_s = used * weights * model.bytes_per_expert_weight / self._bytes_per_s
-        # These kernels overlap the two only in part.
-        return math.hypot(arithmetic_s, reading_s) + self._passes_s(_EXPERT_PASSES * moved_rows * model.expert_layers)
+        products_s = math.hypot(arithmetic_s, reading_s)  # these kernels overlap the two only in part
+        moving_s = self._passes_s(_EXPERT_PASSES * moved_rows * model.expert_layers)
+        return (products_s + moving_s) / self.kernels.expert_speed
 
     def sampling(self, rows: int) -> float:
         weights = self.model.head_weights
-        return 4 * KERNEL_S + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
+        return 4 * self.kernels.start_s + self._seconds(2 * rows * weights, weights * self.model.bytes_per_head_weight)
 
     def decode(self, sequences: int) -> float:
         """Each decoding sequence also reads its recurrent state, and writes it back."""
@@ -108,15 +102,15 @@ class Roofline:
     def _passed_over(self) -> NDArray[np.float64]:
         """The chance that a token does not choose each expert, where their popularity follows a power law."""
         model = self.model
-        popularity = np.arange(1.0, model.experts + 1) ** -(0 if self.as_calibrated else ROUTING_SKEW)
+        popularity = np.arange(1.0, model.experts + 1) ** -self.kernels.routing_skew
         draws = 0.0
         for _ in range(30):  # a token draws until it has so many different ones
             draws += (model.active_experts - (1 - np.exp(-draws * popularity)).sum()) / popularity.sum()
         return np.exp(-draws * popularity)
 
     def _attention_s(self, pairs: int, kv_tokens: int) -> float:
-        context = self._context
-        return self._seconds(pairs * context.flops_per_pair / _ATTENTION_SPEED, kv_tokens * context.read_bytes)
+        flops = pairs * self._context.flops_per_pair / self.kernels.attention_speed
+        return self._seconds(flops, kv_tokens * self._context.read_bytes)
 
     def _passes_s(self, rows: float) -> float:
         return rows * self.model.hidden_size * 2 / self._bytes_per_s
@@ -131,7 +125,7 @@ class Roofline:
 
     @property
     def _attention_starts_s(self) -> float:
-        return self.model.attention_layers * _ATTENTION_KERNELS * KERNEL_S
+        return self.model.attention_layers * _ATTENTION_KERNELS * self.kernels.start_s
 
     @property
     def _reductions(self) -> int:

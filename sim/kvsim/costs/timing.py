@@ -8,6 +8,7 @@ from typing import ClassVar
 from kvsim.costs import all_reduce
 from kvsim.costs.gpu import GPUS, Gpu
 from kvsim.costs.host import HOSTS, Host
+from kvsim.costs.kernel_sets import CALIBRATION, ENGINE
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
 from kvsim.costs.profile import Points, Profile, StepCurves, StepFit
 from kvsim.costs.roofline import Roofline
@@ -63,7 +64,8 @@ class Timing:
         return f"fitted to kernels measured on {profile.device}" + (f". {profile.caveat}" if profile.caveat else "")
 
     def step_cost(self, slot_mapping: str, sampling_mask: bool, host: Host = HOSTS["none"]) -> StepCost:
-        roofline = self.estimate(self.model, self.gpu, self.tp, self.kv_dtype, self.expert_ranks, self.expert_parallel)
+        experts = self.expert_ranks, self.expert_parallel
+        roofline = self.estimate(self.model, self.gpu, self.tp, self.kv_dtype, *experts, ENGINE)
         curves = self._forward(roofline)
         slots_s = self._host_profile.slot_mapping[slot_mapping].curve().at
         curves.dense = _plus(curves.dense, lambda tokens: slots_s(tokens) + roofline.all_reduce(tokens))
@@ -98,7 +100,7 @@ class Timing:
         return all_reduce.is_measured(self.gpu, self.tp)
 
     def _forward(self, target: Roofline) -> StepCurves:
-        """The roofline, corrected at each size by how far it is off for the nearest shape that was measured."""
+        """An engine's roofline, corrected at each size by how far calibration's is off for the nearest timed shape."""
         profile, terms = self.profile_of(self.gpu), {}
         if profile is None:
             names = ["dense", "sampling", "decode", "chunk", "prefix"]
@@ -106,7 +108,7 @@ class Timing:
             return StepCurves(context_s=target.prefix(1), **terms)
         products, attention = self._nearest(profile, _product_traits), self._nearest(profile, _attention_traits)
         for fit, names in (products, ["dense", "sampling"]), (attention, ["decode", "chunk", "prefix"]):
-            base = self.estimate(fit.timed_model, self.gpu, fit.tp, fit.kv_dtype, as_calibrated=True)
+            base = self.estimate(fit.timed_model, self.gpu, fit.tp, fit.kv_dtype, kernels=CALIBRATION)
             terms |= {name: _scaled(*(getattr(of, name) for of in (fit.curves, base, target))) for name in names}
         return StepCurves(context_s=attention.curves.context_s * target.prefix(1) / base.prefix(1), **terms)
 

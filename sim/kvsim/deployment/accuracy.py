@@ -17,7 +17,15 @@ class Accuracy(NamedTuple):
 
 
 # benchmarks/latency.py prints these, and a test holds them to it.
-MEASURED: dict[str, Accuracy] = {}
+MEASURED = {
+    "dense 16-bit models on the H100 or H200": Accuracy(28, 8, 6),
+    "dense FP8 models on the H100 or H200": Accuracy(75, 12, 7),
+    "expert models on the H100 or H200": Accuracy(89, 15, 6),
+    "expert models with MLA on the H100 or H200": Accuracy(30, 18, 11),
+    "dense FP8 models on the B200": Accuracy(45, 18, 7),
+    "dense 16-bit models on the A100": Accuracy(1, 10, 5),
+    "dense 16-bit models on the L40S": Accuracy(1, 0, 1),
+}
 
 
 def class_of(model: Model, gpu: Gpu) -> str:
@@ -43,9 +51,11 @@ def describe_accuracy(settings: Settings) -> str:
     if name not in MEASURED:
         return f"no latency error was measured for {name}; `kvsim validate` gives it for your server"
     loads, ttft, tpot = MEASURED[name]
+    if loads == 1:
+        return f"{name} were compared with a live server at one load only; `kvsim validate` gives your server's error"
     return (
         f"against live servers, latencies of {name} were off by {ttft}% in TTFT and {tpot}% in TPOT "
-        f"(mean of {loads} load{'s' if loads > 1 else ''}, in-sample)"
+        f"(mean of {loads} loads, in-sample)"
     )
 
 

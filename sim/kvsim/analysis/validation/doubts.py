@@ -49,6 +49,7 @@ def fit_doubts(fitted: Pairing, fit: Fit) -> Iterator[Note]:
             )
     before, after = (pairing.result.settings.host.parameters() for pairing in (fit.unfitted, fitted))
     factors = {name: after[name] / value for name, value in before.items() if value}
+    factors.pop("sample_us", None)  # greedy sampling takes it to nearly nothing
     furthest = max(factors, key=lambda name: abs(np.log(factors[name])))
     for what, factor, most in (
         ("the host's times", float(np.median(list(factors.values()))), _PLAUSIBLE_HOST_FACTOR),

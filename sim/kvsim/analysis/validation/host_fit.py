@@ -27,8 +27,9 @@ _OUTLIER = 4.0  # a request counts for at most this many medians of its group
 # How far things are expected to stray, as standard deviations of logarithms.
 _GROUP_SPREAD = 0.03  # of the mean of a large group, for all that the simulation leaves out
 _REQUEST_SPREAD = 0.3
-_HOST_SPREAD = 0.7  # of all parameters together: a slow host is slow at everything
+_HOST_SPREAD = 0.5  # of all parameters together: a slow host is slow at everything
 _PARAMETER_SPREAD = 0.2  # of each parameter from the rest
+_SAMPLER_SPREAD = 1.5  # the requests decide it: greedy sampling costs next to nothing, and top-p a sort
 
 _FIRST_FACTORS = 1, 0.5, 2, 4  # work that hides behind the GPU shows no slope, so several hosts are tried at first
 _LARGEST_FACTOR = 100
@@ -54,14 +55,16 @@ def fit_host(unfitted: Pairing, replay: Callable[[Host], Pairing], shows_progres
     host, held_out = unfitted.result.settings.host, _held_out(unfitted)
     groups, names = list(groups_of(unfitted, ~held_out)), list(host.parameters())
     spreads = np.sqrt([_GROUP_SPREAD**2 + _REQUEST_SPREAD**2 / len(group.requests) for group in groups])
+    prior_spreads = np.array([_SAMPLER_SPREAD if name == "sample_us" else _PARAMETER_SPREAD for name in names])
 
     def host_at(point: Values) -> Host:
-        values = np.exp(point[0] + point[1:]).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR) * list(host.parameters().values())
+        factors = np.exp(point[0] + point[1:]).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
+        values = factors * list(host.parameters().values())
         return host.changed(**{name: float(f"{value:.4g}") for name, value in zip(names, values, strict=True)})
 
     def residuals(point: Values) -> Values:
         pairing = replay(host_at(point))
-        return np.concatenate([[group.miss(pairing) for group in groups] / spreads, _prior(point)])
+        return np.concatenate([[group.miss(pairing) for group in groups] / spreads, _prior(point, prior_spreads)])
 
     starts = [np.append(np.log(factor), np.zeros(len(names))) for factor in _FIRST_FACTORS]
     with ProgressMeter("Fitting the host", shows_progress) as meter:
@@ -85,13 +88,13 @@ def groups_of(pairing: Pairing, among: Mask) -> Iterator[Group]:
             yield from (Group(latency, part) for part in _split(requests, way, count))
 
 
-def _prior(point: Values) -> Values:
+def _prior(point: Values, spreads: Values) -> Values:
     """Returns the residuals that pull towards the unfitted host.
 
     A parameter's squared residual grows only linearly once it is far from the rest, as in Huber's loss. So one part
     that is much slower, such as a busy front end, does not drag along those that the run says little about.
     """
-    strays = point[1:] / _PARAMETER_SPREAD
+    strays = point[1:] / spreads
     return np.append(point[0] / _HOST_SPREAD, strays * np.sqrt(2 / (1 + np.hypot(1, strays))))
 
 

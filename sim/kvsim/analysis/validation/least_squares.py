@@ -7,7 +7,7 @@ import numpy as np
 from kvsim.results.validation.pairing import Values
 
 _MOST_ROUNDS = 8
-_PROBE = 0.15  # far enough to see a slope through the roughness
+_PROBE = 0.3  # far enough to see a slope through the roughness
 _LONGEST_STEP = 1.0
 _DAMPINGS = 0.0, 0.1, 1.0, 10.0
 _LEAST_GAIN = 0.005
