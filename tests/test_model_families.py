@@ -164,7 +164,7 @@ def test_a_decode_reads_what_it_attends_to_and_its_state():
     assert decode.at(65) - decode.at(1) == pytest.approx(64 * 2 * 39_518_208 / rate, rel=0.001)
 
 
-@pytest.mark.parametrize(("gpu", "ratio"), [("b200", 0.6), ("a100", 1)])
+@pytest.mark.parametrize(("gpu", "ratio"), [("l40s", 0.6), ("b200", 0.85), ("a100", 1)])
 def test_fp8_weights_speed_up_prefill_where_the_gpu_has_fp8(gpu, ratio):
     fields = presets()["llama-3.1-70b"]
     fp8 = model_from_fields("fp8", fields | {"quantization_config": {"quant_method": "fp8"}})

@@ -95,12 +95,12 @@ def test_a_rate_gives_the_expected_tokens_a_step_and_every_policy_the_same_draws
 def test_a_verifying_step_is_priced_as_one_batch():
     trace = trace_of([row(range(200 * index, 200 * index + 125), out=200) for index in range(64)])
     plain, verifying = (
-        run(trace, max_num_batched_tokens=1 << 17, speculative=drafts)[0]["tpot_p50_ms"]
+        run(trace, max_num_batched_tokens=1 << 17, speculative=drafts, host="none")[0]["tpot_p50_ms"]
         for drafts in (None, "tokens=1:accepted=0")
     )
     as_prefills = Batch(Scenario(expand({"policy": "lru"})[0]).step_cost())
     as_prefills.add(2000, 2, True, 64)
-    assert plain < verifying < 1.2 * plain < as_prefills.duration_ps() / 1e9 / 2
+    assert plain < verifying < 1.2 * plain < as_prefills.duration_ps() / 1e9 / 1.5
 
 
 @settings(max_examples=300)

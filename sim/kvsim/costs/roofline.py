@@ -41,7 +41,9 @@ class Roofline:
         model, weights = self.model, self.model.weights
         routed = weights.active - weights.shared
         in_fp8 = weights.active_in_fp8 - (routed if weights.experts_in_fp8 else 0)
-        flops = model.flops_per_token - 2 * routed - 2 * in_fp8 * (1 - 1 / (self._fp8_speed_up * self.kernels.fp8_speed))
+        flops = (
+            model.flops_per_token - 2 * routed - 2 * in_fp8 * (1 - 1 / (self._fp8_speed_up * self.kernels.fp8_speed))
+        )
         products_s = self._seconds(tokens * flops, weights.shared_bytes)
         passes = (_RESIDUAL_PASSES + _SPLIT_PASSES / self.tp) * self._reductions
         starts_s = model.kernels * self.kernels.start_s - self._attention_starts_s

@@ -123,7 +123,8 @@ class Timing:
             ratio = layer_weights(fit.timed_model, fit.tp) / layer_weights(self.model, self.tp)
             return not self._is_shape_of(fit), [theirs != ours for theirs, ours in pairs], abs(math.log(ratio))
 
-        return min(profile.steps, key=distance)
+        namesakes = (fit for fit in profile.steps if fit.model == self.model.name)  # spares reading the other models
+        return next(filter(self._is_shape_of, namesakes), None) or min(profile.steps, key=distance)
 
     def _is_shape_of(self, fit: StepFit) -> bool:
         timed = fit.timed_model
