@@ -80,9 +80,8 @@ def _format_of(source: Source, sample: Record, options: ReadOptions) -> str:
         if options.trace_format.lower() not in FORMATS:
             raise unknown("--trace-format", options.trace_format, FORMATS)
         return options.trace_format.lower()
-    for name, format in FORMATS.items():
-        if format.recognises(sample):
-            return name
+    if names := [name for name, format in FORMATS.items() if format.recognises(sample)]:
+        return max(names, key=lambda name: FORMATS[name].is_preferred(options))
     raise source.error(
         f"is in no known format, as no field gives a prompt or its length. It has {brief(list(sample), 160)}; name the "
         "fields as in --columns prompt_tokens=NAME,time=NAME,ids=NAME"

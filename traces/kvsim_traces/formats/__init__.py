@@ -2,14 +2,13 @@
 
 from kvsim_traces.formats.bailian import Bailian
 from kvsim_traces.formats.benchmarks import SglangBench, VllmBench
-from kvsim_traces.formats.chat import Chat
 from kvsim_traces.formats.dynamo import Dynamo
 from kvsim_traces.formats.lengths import Azure, BurstGpt, Vidur
 from kvsim_traces.formats.lmcache import LmCache
 from kvsim_traces.formats.mooncake import Mooncake
 from kvsim_traces.formats.ragpulse import RagPulse
-from kvsim_traces.formats.sharegpt import ShareGpt
 from kvsim_traces.formats.table import Table
+from kvsim_traces.formats.text import TEXT_FORMATS
 from kvsim_traces.formats.tokens import TokenIds
 from kvsim_traces.formats.weka import Weka
 from kvsim_traces.reading.format import AnyFormat
@@ -24,8 +23,7 @@ FORMATS: dict[str, type[AnyFormat]] = {
     "lmcache": LmCache,
     "dynamo": Dynamo,
     "tokens": TokenIds,
-    "sharegpt": ShareGpt,
-    "chat": Chat,
+    **TEXT_FORMATS,
     "mooncake": Mooncake,
     "azure": Azure,
     "vidur": Vidur,

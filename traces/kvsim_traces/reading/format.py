@@ -10,6 +10,7 @@ from kvsim_traces.reading.attribute_reader import AttributeReader
 from kvsim_traces.reading.ledger import Ledger
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import R, Record, Row, fields_in
+from kvsim_traces.wording import Wording
 
 HAS_IDS = "--assume-prefix is for traces without ids, and this one shows its own sharing; leave it out"
 
@@ -50,11 +51,17 @@ class Format(Generic[R]):
         self.assumptions: list[str] = []
         self.hints: dict[str, str] = {}
         self.holds_answers = False
+        self.wording: Wording | None = None
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
         """Tells whether a file is in this format, from the keys of its first records."""
         return cls.marks <= fields_in(sample, cls.row_type)
+
+    @classmethod
+    def is_preferred(cls, options: ReadOptions) -> bool:
+        """Tells whether these options ask for it, so that it goes before the other formats that recognise a file."""
+        return False
 
     def prepare(self, sources: list[Source]) -> list[Source]:
         """Reads any side files, and returns the files that hold requests."""

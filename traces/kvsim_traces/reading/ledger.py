@@ -19,7 +19,7 @@ class Ledger:
         self.line = 0
         self._scope_is_conversation = id_scope == "conversation"
         self._scope_is_file = id_scope == "file"
-        self._conversations: dict[object, int] = {}
+        self.conversations: dict[tuple[int, str], int] = {}  # numbers by file and name
         self.lanes = LaneBuilder()
 
         self.lane_row: list[int] = []  # the row that brought each lane
@@ -51,7 +51,7 @@ class Ledger:
         file = self.file if self._scope_is_file else 0
         number = MISSING
         if conversation is not None and conversation != "":
-            number = self._conversations.setdefault((file, str(conversation)), len(self._conversations))
+            number = self.conversations.setdefault((file, str(conversation)), len(self.conversations))
         tip = NO_LANE
         if ids:
             owner = file

@@ -1,6 +1,6 @@
 from typing import Any, ClassVar
 
-from kvsim_traces.formats.chat import TextFormat
+from kvsim_traces.formats.text.chat import TextFormat
 from kvsim_traces.formats.tokens import Envelope
 from kvsim_traces.reading.rows import Row, to_row
 
