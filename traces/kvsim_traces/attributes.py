@@ -21,7 +21,10 @@ class Declaration:
     is_text: bool
     """Whether its values are text. Otherwise they are numbers."""
     other_keys: tuple[str, ...] = ()
-    """Keys that mean the same as its name. Where a record has several, the name counts, and then the first here."""
+    """Keys that mean the same as its name. Where a record has several, the name counts, and then the first here.
+
+    A key with dots leads into nested objects, and is also the column that flattening them gives.
+    """
     is_decimal: bool = False
     """Whether its numbers may have decimals. Otherwise they are whole."""
     is_measured: bool = False
@@ -30,11 +33,31 @@ class Declaration:
 
 # A new attribute is one entry here. It is then read from every format, kept with its request, and saved.
 ATTRIBUTES = {
+    "request_id": Declaration(is_text=True, other_keys=("custom_id", "rid", "req_id", "x_request_id", "id")),
+    "conversation_name": Declaration(is_text=True),
+    "tenant": Declaration(
+        is_text=True,
+        other_keys=("tenant_id", "team", "team_id", "user", "user_id", "end_user", "metadata.user_id"),
+    ),
     "priority": Declaration(is_text=False, other_keys=("request_priority",)),
     "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type")),
+    "stop_reason": Declaration(is_text=True, other_keys=("finish_reason",)),
     "ttft_ms": Declaration(is_text=False, other_keys=("time_to_first_token_ms",), is_decimal=True, is_measured=True),
     "e2e_ms": Declaration(is_text=False, other_keys=("e2e_latency_ms", "e2el_ms"), is_decimal=True, is_measured=True),
-    "cached_tokens": Declaration(is_text=False, other_keys=("num_cached_tokens",), is_measured=True),
+    "cached_tokens": Declaration(
+        is_text=False,
+        other_keys=(
+            "num_cached_tokens",
+            "cache_read_input_tokens",
+            "cached_input_tokens",
+            "prompt_tokens_details.cached_tokens",
+            "input_tokens_details.cached_tokens",
+            "usage.cache_read_input_tokens",
+            "usage.prompt_tokens_details.cached_tokens",
+            "usage.input_tokens_details.cached_tokens",
+        ),
+        is_measured=True,
+    ),
 }
 MEASURED = [name for name, declared in ATTRIBUTES.items() if declared.is_measured]
 

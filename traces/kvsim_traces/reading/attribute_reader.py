@@ -3,7 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from kvsim_traces.reading.times import as_number
 _WHOLE_NUMBER = re.compile(rf"(?=.{{1,32}}$)[+-]?(?P<digits>\d+|(?!\d+\.\d+$){THOUSANDS})(\.00?)?")
 _DISTINCT_CASES = 1024
 _LARGEST_DECIMAL = 9e12  # its millionths still fit 64 bits
+_LISTS_OF_TURNS = {"requests", "conversations"}
+_Path: TypeAlias = tuple[str, ...]
 
 
 class AttributeReader:
@@ -29,26 +32,27 @@ class AttributeReader:
         """`format_keys` maps keys that name an attribute in this format alone to that attribute."""
         self._ledger = ledger
         keys = [(key, name) for name, declared in ATTRIBUTES.items() for key in (name, *declared.other_keys)]
-        self._names = {squash(key): name for key, name in [*keys, *format_keys.items()]}
+        self._names = {path: name for key, name in [*keys, *format_keys.items()] for path in _paths(key)}
         self._written: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
         # Records repeat their keys, and mostly their values, so each is examined once.
         self._matches = functools.lru_cache(_DISTINCT_CASES)(functools.partial(_match, self._names))
         self._decoded = functools.lru_cache(_DISTINCT_CASES)(_decode)
 
     def names_attribute(self, key: str) -> bool:
-        return squash(key) in self._names
+        return bool(self._matches((key,)))
 
     def read(self, record: Record | None, first_row: int | None = None) -> None:
         """Gives the record's attributes to the ledger's rows from `first_row` on, or else to its last row."""
         if record is None:
             return
-        for key, name in self._matches(tuple(record)):
-            self._note(name, record[key], first_row)
+        for key, inner, name in self._matches(tuple(record)):
+            self._note(name, _nested(record[key], inner), first_row)
 
     def read_decoded(self, row: Row, first_row: int) -> None:
         """Does the same for a row that was decoded straight from JSON, with its other keys left undecoded."""
-        for key, name in self._matches(row.ATTRIBUTE_KEYS):
-            self._note(name, self._decoded(bytes(getattr(row, f"raw_{key}"))), first_row)
+        for key, inner, name in self._matches(row.ATTRIBUTE_KEYS + row.__struct_encode_fields__):
+            if key in row.ATTRIBUTE_KEYS:
+                self._note(name, _nested(self._decoded(bytes(getattr(row, f"raw_{key}"))), inner), first_row)
 
     def finish(self, kept: NDArray[np.bool_], sources: list[Source], notes: list[str]) -> dict[str, Attribute]:
         """Returns a column for each attribute that a kept row has, and notes the values that could not be used."""
@@ -75,9 +79,25 @@ class AttributeReader:
             self._written[name].setdefault(row, value)
 
 
-def _match(names: Mapping[str, str], keys: Iterable[str]) -> list[tuple[str, str]]:
-    """Returns the keys that name attributes, each with its attribute, and the preferred spellings first."""
-    return [(key, name) for spelling, name in names.items() for key in keys if squash(key) == spelling]
+def _paths(key: str) -> list[_Path]:
+    """Returns the ways to a key's value: as one column, and through nested objects."""
+    return [(squash(key),), tuple(map(squash, key.split(".")))]
+
+
+def _match(names: Mapping[_Path, str], keys: tuple[str, ...]) -> list[tuple[str, _Path, str]]:
+    """Returns the keys that lead to attributes, best first, with the rest of the way and the attribute."""
+    spelled = [(squash(key), key) for key in keys]
+    if any(spelling in _LISTS_OF_TURNS for spelling, _ in spelled):  # the record is a whole conversation
+        names = {**names, ("id",): "conversation_name"}
+    return [(key, path[1:], name) for path, name in names.items() for spelling, key in spelled if spelling == path[0]]
+
+
+def _nested(value: object, path: _Path) -> object:
+    for step in path:
+        if not isinstance(value, dict):
+            return None
+        value = next((inner for key, inner in value.items() if squash(str(key)) == step), None)
+    return value
 
 
 def _decode(raw: bytes) -> object:
