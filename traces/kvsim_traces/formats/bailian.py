@@ -7,6 +7,7 @@ from kvsim_traces.reading.rows import Name, PromptTokens, Record, Row, Time, Tok
 
 
 class BailianRow(Row, kw_only=True):
+    FALLBACKS: ClassVar = {"input_length": ["prompt_tokens"]}
     chat_id: Name
     parent_chat_id: Name = -1
     timestamp: Time

@@ -9,7 +9,6 @@ from kvsim_traces.reading.rows import Record, Tokens
 
 class LengthsRow(TableRow):
     ALIASES: ClassVar = {
-        "arrived_at": "timestamp",
         **dict.fromkeys(["ContextTokens", "num_prefill_tokens", "Request tokens"], "input_length"),
         **dict.fromkeys(["GeneratedTokens", "num_decode_tokens", "Response tokens"], "output_length"),
     }

@@ -1,21 +1,14 @@
 from typing import Any, ClassVar
 
 from kvsim_base.errors import InputError
-from kvsim_base.keys import squash
 from kvsim_traces.reading.format import HAS_IDS, Format
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
-from kvsim_traces.reading.options import NS_PER_UNIT, ReadOptions
-from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Record, Row, Time, Tokens
+from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Row, Time, Tokens, scope_of
 from kvsim_traces.reading.times import delay_ns
-
-_TIME_NAMES = "timestamp", "time", "arrival", "arrival_time"
-_UNIT_BY_KEY = {squash(name + unit): unit for name in _TIME_NAMES for unit in NS_PER_UNIT}
 
 
 class TableRow(Row):
     ALIASES: ClassVar = {
-        **dict.fromkeys([*_TIME_NAMES, *(f"{n}_{unit}" for n in _TIME_NAMES for unit in NS_PER_UNIT)], "timestamp"),
-        "created_time": "timestamp",
         **dict.fromkeys(["prompt_tokens", "input_tokens"], "input_length"),
         **dict.fromkeys(["output_tokens", "completion_tokens"], "output_length"),
         **dict.fromkeys(["ids", "block_ids", "block_hashes"], "hash_ids"),
@@ -32,6 +25,7 @@ class TableRow(Row):
     delay: Time | None = None
     tool_wait_ms: Time | None = None
     model: Name | None = None
+    adapter: Name | None = None
     cache_salt: Name | None = None
 
 
@@ -43,15 +37,9 @@ class Table(Format[TableRow]):
     turns_are_ambiguous = True
     may_lack_ids = True
 
-    def __init__(self, options: ReadOptions, sample: Record) -> None:
-        super().__init__(options, sample)
-        for key in map(squash, [*sample, *(options.columns or {}).values()]):
-            if key in _UNIT_BY_KEY:
-                self.time_unit, self.names_its_unit = _UNIT_BY_KEY[key], True
-
     def add(self, row: TableRow) -> None:
         ids: Any = row.hash_ids
-        scope = None if row.model is None and row.cache_salt is None else (str(row.model), str(row.cache_salt))
+        scope = scope_of(row.model, row.adapter, row.cache_salt)
         delay = MISSING if row.delay is None else delay_ns(row.delay)
         if row.tool_wait_ms is not None:
             delay = max(delay, 0) + delay_ns(row.tool_wait_ms)

@@ -5,7 +5,7 @@ import msgspec
 from kvsim_base.keys import squash
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import EXACT, MISSING
-from kvsim_traces.reading.rows import Name, R, Record, Row, Time, Tokens, checked_tokens, fields_by_key
+from kvsim_traces.reading.rows import Name, R, Record, Row, Time, Tokens, checked_tokens, fields_by_key, scope_of
 from kvsim_traces.reading.times import delay_ns
 
 TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]
@@ -14,19 +14,24 @@ TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]
 class Envelope(Row, kw_only=True):
     """The fields that any row of tokens or text may have besides those."""
 
+    FALLBACKS: ClassVar = {"session_id": ["conversation_id"], "delay_ms": ["delay"], "model": ["model_name"]}
     timestamp: Time | None = None
     delay_ms: Time | None = None
     session_id: Name | None = None
     model: Name | None = None
+    adapter: Name | None = None
     cache_salt: Name | None = None
 
 
 class TokensRow(Envelope, kw_only=True):
     ALIASES: ClassVar = {
-        **dict.fromkeys(["ts", "time"], "timestamp"),
-        **dict.fromkeys(["prompt_token_ids", "input_ids", "token_ids"], "input_tokens"),
-        **dict.fromkeys(["output_token_ids", "output_ids"], "output_tokens"),
-        "delay": "delay_ms",
+        **dict.fromkeys(["prompt_token_ids", "input_ids", "token_ids", "input_tok_ids"], "input_tokens"),
+        **dict.fromkeys(["output_token_ids", "output_ids", "output_tok_ids"], "output_tokens"),
+    }
+    FALLBACKS: ClassVar = Envelope.FALLBACKS | {
+        "session_id": ["conversation_id", "conversation", "session"],
+        "input_tokens": ["prompt_tokens"],
+        "output_length": ["completion_tokens", "output_toks"],
     }
     input_tokens: TokenList
     output_tokens: TokenList | Tokens | None = None
@@ -47,7 +52,7 @@ class TokenFormat(Format[R]):
         )
         delay = MISSING if envelope.delay_ms is None else delay_ns(envelope.delay_ms)
         ids: Any = prompt + known
-        scope = envelope.model, envelope.cache_salt
+        scope = scope_of(envelope.model, envelope.adapter, envelope.cache_salt)
         self.ledger.add(envelope.timestamp, *lengths, ids, EXACT, scope, envelope.session_id, delay)
         self.holds_answers |= bool(known)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kvsim_base.errors import brief
 from kvsim_traces.columns import NS_PER_S, STARTS_ARE_DRAWN, Column, previous_turn
 from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading import times
@@ -13,6 +14,8 @@ from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import MISSING
 from kvsim_traces.reading.options import NS_PER_UNIT
 from kvsim_traces.reading.rows import BadRow
+from kvsim_traces.reading.time_fields import time_like_fields
+from kvsim_traces.reading.user_columns import own_field
 
 _YEAR_2001_S, _YEAR_2100_S = 978_307_200, 4_102_444_800
 
@@ -34,6 +37,8 @@ def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
     arrival_ns = np.zeros(len(timed), np.int64) if unit is None else _since_start_ns(collector, values, timed, unit)
     conversation = np.where(collector.kept, ledger.conversation, MISSING)
     previous = previous_turn(conversation)
+    if unit is None:
+        _warn_of_unused_times(collector)
     if unit is None or format.own_clocks:
         arrival_ns += _drawn_starts_ns(collector, previous)
     if (unpaced := ~timed & (delay_ns == MISSING) & (previous >= 0)).any():
@@ -48,6 +53,17 @@ def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
     if (delay_ns != MISSING).any():
         format.assumptions.append("In serving mode, a turn without a time waits for the last one to finish.")
     return arrival_ns, delay_ns, unit
+
+
+def _warn_of_unused_times(collector: Collector) -> None:
+    format = collector.format
+    unused = [path for path in time_like_fields(format.sample) if not format.attributes.names_attribute(path)]
+    if unused and own_field("time", format.row_type):
+        names = ", ".join(map(brief, unused[:4]))
+        collector.notes.append(
+            f"Warning: the trace is read without times, though it has {names}. If that is when a request arrived, "
+            "pass --columns time=NAME."
+        )
 
 
 def _values(collector: Collector) -> tuple[Any, Mask, bool]:

@@ -2,14 +2,14 @@
 
 from typing import Any, ClassVar, Generic
 
-from kvsim_base.errors import InputError, unknown
-from kvsim_base.keys import squash
+from kvsim_base.errors import InputError
 from kvsim_base.sources import Source
-from kvsim_traces.attributes import ATTRIBUTES
 from kvsim_traces.reading.attribute_reader import AttributeReader
 from kvsim_traces.reading.ledger import Ledger
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import R, Record, Row, fields_in
+from kvsim_traces.reading.time_fields import named_time_unit
+from kvsim_traces.reading.user_columns import check_fields
 from kvsim_traces.wording import Wording
 
 HAS_IDS = "--assume-prefix is for traces without ids, and this one shows its own sharing; leave it out"
@@ -25,6 +25,7 @@ class Format(Generic[R]):
     """Keys that name an attribute in this format alone, each with that attribute."""
 
     time_unit = "s"
+    """The unit of its times, unless their field's name states one."""
     names_its_unit = False
     id_tokens: int | None = None
     """What an id stands for, unless a row, the user or the lengths say otherwise."""
@@ -38,11 +39,9 @@ class Format(Generic[R]):
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         if options.assume_prefix and not self.may_lack_ids:
             raise InputError(HAS_IDS)
-        for field in options.columns or ():
-            if not fields_in([field], self.row_type) and squash(field) not in map(squash, ATTRIBUTES):
-                raise unknown(
-                    "field in --columns", field, [*self.row_type.ALIASES, *self.row_type.__struct_fields__, *ATTRIBUTES]
-                )
+        check_fields(options.columns or (), self.row_type)
+        if unit := named_time_unit(sample, self.row_type, options.columns):
+            self.time_unit, self.names_its_unit = unit, True
         self.options = options
         self.sample = sample
         self.ledger = Ledger(options.id_scope or self.id_scope)

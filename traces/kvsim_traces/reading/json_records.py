@@ -9,7 +9,7 @@ import msgspec
 from kvsim_base.json_files import TOO_DEEP, is_too_deep, json_values, why_invalid
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.reading.rows import BadRow, Row, fields_by_key
+from kvsim_traces.reading.rows import BadRow, Row, fields_by_key, is_fallback
 
 
 def json_records(
@@ -55,7 +55,11 @@ def _strict_decoder(
     if row_type is None:
         return None
     known = fields_by_key(row_type)
-    extras = {f"raw_{key}": key for key in first if key.isidentifier() and squash(key) not in known}
+    given = {key for key, raw in first.items() if bytes(raw) not in (b"null", b'""')}
+    unused = [
+        key for key in first if squash(key) not in known or (is_fallback(key, row_type) and known[squash(key)] in given)
+    ]
+    extras = {f"raw_{key}": key for key in unused if key.isidentifier()}
     fields = [(name, msgspec.Raw, msgspec.Raw()) for name in extras]
     namespace = {"ATTRIBUTE_KEYS": tuple(filter(names_attribute, extras.values()))}
     return msgspec.json.Decoder(

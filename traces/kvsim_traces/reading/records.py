@@ -14,10 +14,12 @@ from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.reading.csv_records import csv_records
 from kvsim_traces.reading.json_records import json_records
-from kvsim_traces.reading.rows import BadRow, Record, Row, takes_list
+from kvsim_traces.reading.rows import BadRow, Record, Row, shown, takes_list
+from kvsim_traces.reading.user_columns import Renamer
 
 Records = Iterator[tuple[int, object]]
 _SAMPLE_RECORDS = 8
+_RECORDS_TO_FIND_COLUMNS = 1000
 _STARTS_AS_JSON = re.compile(rb"[{\[]|[^\n]*\n\s*\{")  # the first line may be a bad one
 
 
@@ -28,7 +30,8 @@ def records_of(
     names_attribute: Callable[[str], bool] = lambda _: False,
 ) -> Records:
     """Yields each record with its line number. `columns` maps a field to the user's name for it."""
-    fields = {squash(column): field for field, column in (columns or {}).items()}
+    rename = Renamer(columns or {}, row_type)
+    fields = {squash(column): field for field, column in rename.columns.items()}
     if source.frame is not None:
         records = _frame_records(source.frame)
     elif _STARTS_AS_JSON.match(source.head()):
@@ -37,32 +40,29 @@ def records_of(
         records = csv_records(
             source, lambda name: row_type is not None and takes_list(row_type, fields.get(squash(name), name))
         )
-    return _renamed(records, fields) if columns else records
+    return ((line, rename(record)) for line, record in records) if columns else records
 
 
 def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
     """Returns each key of the first records, with the first value that it has."""
-    records = list(itertools.islice(records_of(source, columns=columns), _SAMPLE_RECORDS))
+    records = []
     sample: Record = {}
-    for _, record in records:
+    for line, record in itertools.islice(records_of(source, columns=columns), _RECORDS_TO_FIND_COLUMNS):
+        records.append((line, record))
         if isinstance(record, dict):
             sample |= {key: value for key, value in record.items() if sample.get(key) is None}
+        if len(records) >= _SAMPLE_RECORDS and sample.keys() >= set(columns or ()):
+            break
     if not records:
         raise source.error("holds no requests; check the step that wrote it")
     if not sample:
         line, first = records[0]
         raise source.error(
-            f"{first if isinstance(first, BadRow) else f'holds {brief(first)}, not a row'}; mend it", line
+            f"{first if isinstance(first, BadRow) else f'holds {shown(first)}, not a row'}; mend it", line
         )
     if absent := [column for field, column in (columns or {}).items() if field not in sample]:
         raise source.error(f"has no column {brief(absent[0])}, which --columns names; it has {brief([*sample], 200)}")
     return sample
-
-
-def _renamed(records: Records, fields: dict[str, str]) -> Records:
-    names = {squash(field): "" for field in fields.values()} | fields
-    for line, record in records:
-        yield line, {names.get(squash(k), k): v for k, v in record.items()} if isinstance(record, dict) else record
 
 
 def _frame_records(frame: Any) -> Records:

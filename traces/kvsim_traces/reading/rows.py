@@ -11,6 +11,7 @@ import msgspec.inspect
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_traces.limits import MAX_REQUEST_TOKENS
+from kvsim_traces.reading.names import OTHER_NAMES
 
 Tokens: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_REQUEST_TOKENS)]
 BlockSize: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_REQUEST_TOKENS)]
@@ -29,7 +30,9 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """The typed fields of one record. Keys match fields whatever their case, spaces and punctuation."""
 
     ALIASES: ClassVar[dict[str, str]] = {}
-    """Other keys for the fields."""
+    """Other keys for the fields. Those in one record must agree."""
+    FALLBACKS: ClassVar[dict[str, list[str]]] = {}
+    """For a field, the keys that stand in where a record lacks it. The first that the record has counts."""
     ATTRIBUTE_KEYS: ClassVar[tuple[str, ...]] = ()
     """In a row that was decoded straight from JSON, the keys that name attributes. Each is in the field `raw_KEY`."""
 
@@ -39,8 +42,29 @@ R = TypeVar("R", bound=Row)
 
 @functools.cache
 def fields_by_key(row_type: type[Row]) -> dict[str, str]:
+    return {key: field for key, (field, _) in _ranked_fields(row_type).items()}
+
+
+@functools.cache
+def _ranked_fields(row_type: type[Row]) -> dict[str, tuple[str, int]]:
+    """Returns the field and the rank of each key. A field's name and aliases rank 0, and its fallbacks behind them."""
     names = {name: name for name in row_type.__struct_encode_fields__} | row_type.ALIASES
-    return {squash(key): field for key, field in names.items()}
+    ranked = {squash(key): (field, 0) for key, field in names.items()}
+    for field in row_type.__struct_encode_fields__:
+        for rank, key in enumerate([*row_type.FALLBACKS.get(field, ()), *OTHER_NAMES.get(field, ())], 1):
+            ranked.setdefault(squash(key), (field, rank))
+    return ranked
+
+
+def keys_for(field: str, record: Record, row_type: type[Row]) -> list[str]:
+    """Returns the record's keys that have a value for a field, and first the one that counts."""
+    ranked = _ranked_fields(row_type)
+    keys = [key for key, value in record.items() if value not in (None, "") and squash(key) in ranked]
+    return sorted((key for key in keys if ranked[squash(key)][0] == field), key=lambda key: ranked[squash(key)])
+
+
+def is_fallback(key: str, row_type: type[Row]) -> bool:
+    return _ranked_fields(row_type)[squash(key)][1] > 0
 
 
 def fields_in(keys: Iterable[str], row_type: type[Row]) -> set[str]:
@@ -52,21 +76,44 @@ def to_row(record: object, row_type: type[R]) -> R:
     if isinstance(record, BadRow):
         raise record
     if not isinstance(record, dict):
-        raise BadRow(f"expected a JSON object, found {brief(record)}")
-    known = fields_by_key(row_type)
+        raise BadRow(f"expected a JSON object, found {shown(record)}")
+    ranked = _ranked_fields(row_type)
     values: Record = {}
-    for key, value in record.items():
-        field = known.get(squash(key))
-        if field is None or value is None or (value == "" and msgspec.inspect.StrType not in _kinds(row_type)[field]):
+    found = [(ranked[name], value) for key, value in record.items() if (name := squash(key)) in ranked]
+    for (field, rank), value in sorted(found, key=lambda entry: entry[0][1]):
+        if value is None or (rank and values.get(field, "") != ""):
+            continue
+        if value == "" and (rank or msgspec.inspect.StrType not in _kinds(row_type)[field]):
             continue
         if isinstance(value, str):
             value = _from_text(field, value, _kinds(row_type)[field])
-        if values.setdefault(field, value) is not value and values[field] != value:
-            raise BadRow(f"{field} is given twice, as {brief(values[field])} and {brief(value)}")
+        if not rank and values.get(field, value) is not value and values[field] != value:
+            raise BadRow(f"{field} is given twice, as {shown(values[field])} and {shown(value)}")
+        values[field] = value
     try:
         return msgspec.convert(values, row_type, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadRow(_reword(str(error), values)) from None
+
+
+def scope_of(model: Name | None, adapter: Name | None, cache_salt: Name | None) -> tuple[str, ...] | None:
+    """Returns what must be equal for two requests to share blocks. The adapter 0 is vLLM's word for none."""
+    if model is None and adapter is None and cache_salt is None:
+        return None
+    names = model, None if adapter in (0, "0") else adapter, cache_salt
+    scope = tuple("" if name is None else str(name) for name in names)
+    return scope if any(scope) else None
+
+
+def shown(value: object) -> str:
+    """Quotes a value for a message. It keeps what an object holds to itself, as a log's headers hold secrets."""
+    if isinstance(value, dict):
+        return f"an object with the keys {brief(list(value))}" if value else "{}"
+    if isinstance(value, list) and not all(isinstance(item, int | float) for item in value):
+        return "a list"
+    return (
+        "an object written as text" if isinstance(value, str) and re.search(r"\{\s*\\?['\"]", value) else brief(value)
+    )
 
 
 def checked_tokens(field: str, count: int, least: int = 0) -> int:
@@ -106,6 +153,6 @@ def _reword(message: str, values: Record) -> str:
         return f"{missing[1]} is missing"
     if wrong := re.fullmatch(r"Expected (.*?)(, got .*)? - at `\$\.(\w+)(.*)`", message):
         expected = wrong[1].replace("`", "").replace(" | null", "").replace(" | ", " or ")
-        found = "is wrong" if wrong[4] else f"is {brief(values[wrong[3]])}"
+        found = "is wrong" if wrong[4] else f"is {shown(values[wrong[3]])}"
         return f"{wrong[3]}{wrong[4]} {found}: expected {expected}"
     return message.replace("`", "")
