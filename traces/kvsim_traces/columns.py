@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kvsim_traces.attributes import MEASURED, Attribute, attributes_of
 from kvsim_traces.lanes import renumber
+from kvsim_traces.prompts import Prompts
 
 Column: TypeAlias = NDArray[np.int64]
 NS_PER_S = 10**9
@@ -69,6 +70,8 @@ class TraceColumns:
     """Whether a later prompt can reuse the KV of an answer."""
     attributes: Mapping[str, Attribute] = dataclasses.field(default_factory=dict)
     """What else the trace says of its requests, such as their `priority`, by name."""
+    prompts: Prompts | None = None
+    """The requests' tokens, if they were read from token ids or text. They are never saved, hashed or pickled."""
 
     def __len__(self) -> int:
         return len(self.tip)
@@ -93,12 +96,14 @@ class TraceColumns:
             return self
         columns = {name: getattr(self, name)[:requests] for name in REQUEST_COLUMNS}
         columns["attributes"] = attributes_of(self.attributes, slice(requests))
+        columns["prompts"] = self.prompts and self.prompts.take(slice(requests))
         return dataclasses.replace(self, origin=dataclasses.replace(self.origin, paths=(), options={}), **columns)
 
     def take(self, requests: Column) -> Self:
         """Returns these requests in this order, with lanes as if no others had been seen."""
         columns = {name: getattr(self, name)[requests] for name in REQUEST_COLUMNS}
         columns["attributes"] = attributes_of(self.attributes, requests)
+        columns["prompts"] = self.prompts and self.prompts.take(requests)
         columns["conversation"] = _numbered_in_order(columns["conversation"])
         lengths = self.known_tokens[requests]
         lanes = renumber(self.lane_parent.tolist(), self.lane_start.tolist(), columns["tip"].tolist(), lengths.tolist())

@@ -18,7 +18,9 @@ class LaneBuilder:
     def __init__(self) -> None:
         self.parent: list[int] = []
         self.start: list[int] = []  # in ids
-        self._ids: list[list[object]] = []
+        self.ids: list[list[object]] = []  # each lane's own, from its start on
+        self.scope: list[int] = []  # numbered as they come
+        self._scopes: dict[object, int] = {}
         self._children: dict[object, int] = {}
 
     def add(self, ids: list[object], scope: object = None) -> int:
@@ -32,10 +34,11 @@ class LaneBuilder:
                 self._children[branch] = len(self.parent)
                 self.parent.append(lane)
                 self.start.append(position)
-                self._ids.append(ids[position:])
+                self.ids.append(ids[position:])
+                self.scope.append(self._scopes.setdefault(scope, len(self._scopes)))
                 return len(self.parent) - 1
             lane = child
-            position += _shared(self._ids[lane], ids, position)
+            position += _shared(self.ids[lane], ids, position)
         return lane
 
 

@@ -18,7 +18,7 @@ __all__ = ["NS_PER_S", "Column", "Trace", "previous_turn", "scale_ns"]
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Trace(TraceColumns):
-    """Requests in arrival order, without their prompts or ids. Get one from `load_trace` or `generate`."""
+    """Requests in arrival order, and the prefixes that they share. Get one from `load_trace` or `generate`."""
 
     def __repr__(self) -> str:
         return (

@@ -6,6 +6,7 @@ from kvsim_traces.columns import SHOWS_NO_SHARING, Column, Origin, previous_turn
 from kvsim_traces.reading.arrivals import arrivals
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.id_sizes import id_sizes
+from kvsim_traces.reading.kept_prompts import kept_prompts
 from kvsim_traces.reading.ledger import EXACT, MISSING
 from kvsim_traces.trace import Trace
 
@@ -44,7 +45,8 @@ def assemble(collector: Collector, name: str, format_name: str) -> Trace:
     lane_start = np.array(ledger.lane_start, np.int64) * sizes[np.array(ledger.lane_row, np.int64)]
     lanes = np.array(ledger.lanes.parent, np.int64), lane_start
     columns = arrival_ns, prompt_tokens, np.maximum(output_tokens, 0), conversation, delay_ns, tip
-    trace = Trace(origin, *columns, *lanes, format.holds_answers, attributes)
+    prompts = kept_prompts(format) if collector.options.turns == "whole" else None  # increments are no prompts
+    trace = Trace(origin, *columns, *lanes, format.holds_answers, attributes, prompts)
 
     covered_tokens = np.maximum(covered, 0) * sizes
     bare = np.flatnonzero(covered_tokens < trace.known_tokens)  # their last tokens have no id, and are theirs alone
