@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 ABSENT: Final = -(2**63)
 """Stands in a column for a request that has no value."""
+CONVERSATION_NAME: Final = "conversation_name"
 _MILLION: Final = 10**6
 
 
@@ -34,7 +35,7 @@ class Declaration:
 # A new attribute is one entry here. It is then read from every format, kept with its request, and saved.
 ATTRIBUTES = {
     "request_id": Declaration(is_text=True, other_keys=("custom_id", "rid", "req_id", "x_request_id", "id")),
-    "conversation_name": Declaration(is_text=True),
+    CONVERSATION_NAME: Declaration(is_text=True),
     "tenant": Declaration(
         is_text=True,
         other_keys=("tenant_id", "team", "team_id", "user", "user_id", "end_user", "metadata.user_id"),
@@ -90,12 +91,13 @@ class Attribute:
 
     def values(self) -> list[float | str | None]:
         """Returns each request's number or text, and None where a request has none."""
-        return [None if entry == ABSENT else self._value(entry) for entry in self.column.tolist()]
-
-    def _value(self, entry: int) -> float | str:
+        absent = self.column == ABSENT
         if self.labels is not None:
-            return self.labels[entry]
-        return entry / _MILLION if self.is_decimal else entry
+            values = np.array([*self.labels, None], object)[np.where(absent, -1, self.column)]
+        else:
+            values = (self.column / _MILLION if self.is_decimal else self.column).astype(object)
+            values[absent] = None
+        return list(values)
 
     def take(self, requests: NDArray[np.int64] | slice) -> Attribute:
         """Returns the values of these requests, in this order."""

@@ -1,6 +1,6 @@
 """`compare`, `curve` and `break_even`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from kvsim.api.comparison import Comparison
@@ -38,6 +38,7 @@ def compare(
     policies: object = None,
     capacities: object = None,
     *,
+    by: str | Sequence[str] | None = None,
     executor: Any = None,
     **settings: Unpack[CompareKeywords],
 ) -> Comparison:
@@ -46,9 +47,10 @@ def compare(
     A trace is a `Trace`, or what `load_trace` takes. A policy is a name with options, a subclass of `Policy` or an
     instance. A capacity is text such as "40GiB". The other settings are the flags of `kvsim compare`, with
     underscores; give any of them a list to compare its values. A combination that is impossible becomes a row with
-    an `error`. `executor` is a `concurrent.futures` executor or a Dask client to run on.
+    an `error`. `by` names an attribute, such as "tenant", whose values the result's `split` then has rows for.
+    `executor` is a `concurrent.futures` executor or a Dask client to run on.
     """
-    return Plan(trace, _with_axes(settings, policies, capacities), executor).run()
+    return Plan(trace, _with_axes(settings, policies, capacities), executor, by).run()
 
 
 @resumable()
@@ -60,6 +62,7 @@ def curve(
     *,
     target: float | None = None,
     points: int = POINTS.default,
+    by: str | Sequence[str] | None = None,
     executor: Any = None,
     **settings: Unpack[CompareKeywords],
 ) -> Comparison:
@@ -68,7 +71,7 @@ def curve(
     With `target`, a share of the ceiling, the result's `sizing` has the capacity that each policy needs to reach it.
     """
     options = _with_axes(settings, policies, capacities) | {"target": target, "points": points}
-    return CurvePlan(trace, options, executor).run()
+    return CurvePlan(trace, options, executor, by).run()
 
 
 @lists_keywords(SETUP_OPTIONS)

@@ -14,8 +14,10 @@ from kvsim.results.baseline import save_baseline
 from kvsim.results.study import Study
 from kvsim.simulation.metrics import NS_PER_MS
 from kvsim.simulation.result import Result
+from kvsim.simulation.split import shown_attributes
 from kvsim.sweep import Sweep, SweepOptions, resumable
 from kvsim_base.files import check_writable, write_text
+from kvsim_traces.attributes import ABSENT, Attribute
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,15 +37,18 @@ class Comparison:
     @functools.cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each simulation. FLOP counts are floats here, and exact in `to_dict`."""
-        import pandas as pd
+        return _frame(self._study.rows())
 
-        rows = self._study.rows()
-        return pd.DataFrame([{key: float(x) if key.startswith("flops_") else x for key, x in r.items()} for r in rows])
+    @functools.cached_property
+    def split(self) -> pd.DataFrame:
+        """With `by`: a row for each simulation and each value of the attribute. `result` is its row in `summary`."""
+        return _frame((self._study.split or {}).get("split", []))
 
     @functools.cached_property
     def requests(self) -> pd.DataFrame:
-        """A row for each request of each simulation, those of the warm-up included."""
-        return _joined(map(self._request_columns, self._study.succeeded))
+        """A row for each request of each simulation, those of the warm-up included, with its attributes."""
+        attributes = {name: _as_array(found) for name, found in shown_attributes(self._study.trace).items()}
+        return _joined(self._request_columns(result, attributes) for result in self._study.succeeded)
 
     @functools.cached_property
     def timeline(self) -> pd.DataFrame:
@@ -103,7 +108,7 @@ class Comparison:
         identity = {"policy": result.settings.policy.label, "capacity_blocks": result.scenario.capacity_blocks}
         return identity | self._study.labels(result)
 
-    def _request_columns(self, result: Result) -> dict[str, Any]:
+    def _request_columns(self, result: Result, attributes: dict[str, Any]) -> dict[str, Any]:
         count = len(result.requests["hit_tokens"])
         columns = self._identity(result)
         columns |= {"request": np.arange(count), "prompt_tokens": self._study.trace.prompt_tokens[:count]}
@@ -112,7 +117,22 @@ class Comparison:
                 columns[name.removesuffix("_ns") + "_ms"] = np.where(column < 0, np.nan, column / NS_PER_MS)
             else:
                 columns[name] = column.astype(np.int64)
-        return columns
+        return columns | {name: values[:count] for name, values in attributes.items()}
+
+
+def _as_array(attribute: Attribute) -> Any:
+    """Whole numbers stay whole where some requests have none."""
+    import pandas as pd
+
+    if attribute.is_text or attribute.is_decimal:
+        return np.array(attribute.values(), object if attribute.is_text else float)
+    return pd.arrays.IntegerArray(attribute.column, attribute.column == ABSENT)
+
+
+def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame([{key: float(x) if key.startswith("flops_") else x for key, x in r.items()} for r in rows])
 
 
 def _joined(tables: Iterable[dict[str, Any]]) -> pd.DataFrame:

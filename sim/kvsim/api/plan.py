@@ -10,10 +10,13 @@ from kvsim.api.comparison import Comparison
 from kvsim.config.idle import idle_warnings
 from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
+from kvsim.results.study import Study
 from kvsim.server_lines import read_server
 from kvsim.server_lines.launch import Launch
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.simulate import ceiling_tokens
+from kvsim.simulation.split import Split
 from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
 from kvsim_base.errors import InputError
 from kvsim_base.notes import warning
@@ -26,6 +29,14 @@ from kvsim_traces.workloads import generate
 TARGET = Option("target", None, number(1e-6, 1), "Size each policy's cache for this share of the ceiling.", "Curve")
 POINTS = Option("points", 12, integer(2, 1000), "How many capacities, unless --capacity lists them.", "Curve")
 SERVER = Option("server", None, text, "A vLLM or SGLang launch line, or a script with one. Other flags win.", "Server")
+
+
+def _names(value: object) -> tuple[str, ...]:
+    given = value if isinstance(value, list | tuple) else text(value).split(",")
+    return tuple(text(name).strip() for name in given)
+
+
+BY = Option("by", None, _names, "Split the results by an attribute, such as tenant, or by several.", "Output")
 
 
 def with_server(options: Mapping[str, object]) -> tuple[dict[str, object], Launch]:
@@ -41,7 +52,8 @@ class Plan:
     defaults: ClassVar[dict[str, object]] = {}
     """Settings that hold unless the user or a launch line gives them."""
 
-    def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None) -> None:
+    def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None, by: object = None) -> None:
+        self._by = BY.read(by)
         options, launch = with_server(options)
         running = {name: value for name, value in options.items() if name in SWEEP_OPTIONS}
         self._reading = {name: value for name, value in options.items() if name in READING and name not in SETTINGS}
@@ -63,7 +75,15 @@ class Plan:
 
     def run(self) -> Comparison:
         sweep = self._sweep()
-        return Comparison(run_study(sweep, self._points), sweep, self.inputs)
+        split = Split(sweep.runner.trace, self._by) if self._by else None  # it may be refused, so it comes first
+        study = self._study(sweep)
+        if split:
+            replay_input = sweep.runner.replay_input
+            study.add_split(split, lambda result: ceiling_tokens(replay_input(result.settings), result.scenario))
+        return Comparison(study, sweep, self.inputs)
+
+    def _study(self, sweep: Sweep) -> Study:
+        return run_study(sweep, self._points)
 
     def _sweep(self) -> Sweep:
         """Gets the trace, and prepares to run on it."""
@@ -81,15 +101,15 @@ class Plan:
 class CurvePlan(Plan):
     """A comparison over capacities, which are chosen from the trace unless they are given."""
 
-    def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None) -> None:
+    def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None, by: object = None) -> None:
         rest = {"mode": "sequential", "capacity": "unlimited", **options}
         self._target = TARGET.read(rest.pop("target", None))
         self._count = POINTS.read(rest.pop("points", POINTS.default))
         self._chooses_capacities = "capacity" not in options
-        super().__init__(trace, rest, executor)
+        super().__init__(trace, rest, executor, by)
 
-    def run(self) -> Comparison:
-        sweep, points = self._sweep(), self._points
+    def _study(self, sweep: Sweep) -> Study:
+        points = self._points
         if self._chooses_capacities:
             possible = [point.settings for point in points if isinstance(point, Scenario)]
             sizes = capacity_range(sweep, possible, self._count)
@@ -97,4 +117,4 @@ class CurvePlan(Plan):
         study = run_study(sweep, points)
         sizing = sizing_rows(sweep, study, self._target) if self._target else []
         study.sizing = {"target": self._target, "sizing": sizing}
-        return Comparison(study, sweep, self.inputs)
+        return study

@@ -8,7 +8,7 @@ from typing import Any
 
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.comparison import Comparison
-from kvsim.api.plan import POINTS, TARGET, CurvePlan, Plan
+from kvsim.api.plan import BY, POINTS, TARGET, CurvePlan, Plan
 from kvsim.cli.flags import Argument, command
 from kvsim.cli.output import ERROR, deliver, show, tell
 from kvsim.results.escaping import csv_cell
@@ -30,7 +30,7 @@ class Outputs:
 
 
 _OUTPUTS = options_of(Outputs)
-_COMPARE = _OUTPUTS | COMPARE_OPTIONS
+_COMPARE = _OUTPUTS | {BY.name: BY} | COMPARE_OPTIONS
 _CURVE = {"target": TARGET, "points": POINTS} | _COMPARE
 _TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: a generated trace.")
 _CONFIG = Option("config", None, text, "A TOML file whose keys are these flags. A typed flag wins.", "Experiment")
@@ -62,7 +62,8 @@ def _run(kind: type[Plan], known: Mapping[str, Option], trace: list[str], config
 
         options = read_experiment(config, known) | options
     outputs = build(Outputs, {name: options.pop(name) for name in _OUTPUTS if name in options})
-    plan = kind(options.pop("trace", None), options)
+    source, by = options.pop("trace", None), options.pop(BY.name, None)
+    plan = kind(source, options, by=by)
     files = [outputs.report, outputs.requests_out, outputs.save_baseline, *_plot_files(outputs).values()]
     if outputs.plots:
         _make_folder(outputs.plots)

@@ -33,6 +33,7 @@ def render_report(study: Study, conclusions: Conclusions) -> str:
         warnings=[str(note) for note in study.notes() if note.level is not Level.NOTE],
         table=_table(document["results"], conclusions.against_lru),
         conventions=failure_lines(document) + conventions(document),
+        splits=tables.split_tables(document),
         windows=differences.WINDOWS,
         matters_points=differences.MATTERS_POINTS,
         scope=plots.scope,
@@ -78,7 +79,8 @@ def _command(study: Study) -> str:
     reading = {} if generated else {name: [value] for name, value in origin.options.items() if value or name != "seed"}
     target = {"target": [study.sizing["target"]]} if study.sizing and study.sizing["target"] else {}
     settings |= {"mode": study.values["mode"]} if study.sizing else {}  # a curve's default is another
-    words = ["kvsim", "curve" if study.sizing else "compare", *paths, *_flags(reading | settings | target)]
+    by = {"by": study.split["by"]} if study.split else {}
+    words = ["kvsim", "curve" if study.sizing else "compare", *paths, *_flags(reading | settings | target | by)]
     generate = ["kvsim", "generate", *_flags({key: [value] for key, value in made_up.items()}), "--out", *paths]
     command = shlex.join([*words, "--report", "report.html"])
     return f"{shlex.join(generate)}\n{command}" if generated else command

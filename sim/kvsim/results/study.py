@@ -1,6 +1,6 @@
 """The results of one sweep, and what tells its rows apart. Tables, plots, reports and baselines all start here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from kvsim.config.version import VERSION
@@ -9,9 +9,10 @@ from kvsim.results.captions import Document
 from kvsim.results.tables import format_capacity
 from kvsim.results.trace_summary import notes_of
 from kvsim.simulation.result import Impossible, Result
+from kvsim.simulation.split import Split
 from kvsim_base.notes import Level, Note
 from kvsim_traces.inspection import describe
-from kvsim_traces.trace import Trace
+from kvsim_traces.trace import Column, Trace
 
 SCHEMA = 1
 _TIER_KEYS = [
@@ -30,6 +31,8 @@ class Study:
         self.whole_trace = trace
         self.sizing: Document | None = None
         """What `curve` adds to the document."""
+        self.split: Document | None = None
+        """What `--by` adds to the document."""
         self._sweep_notes = list(notes)
         plain = [point.settings.plain() for point in points]
         self.values = {name: distinct(row[name] for row in plain) for name in plain[0]}
@@ -61,6 +64,16 @@ class Study:
                     row |= {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TIER_KEYS, 0)
         return rows
 
+    def add_split(self, split: Split, ceiling_tokens: Callable[[Result], Column]) -> None:
+        """Gives each result that succeeded a row for each part. `result` is the index of its row in `rows`."""
+        rows = []
+        for index, point in enumerate(self.points):
+            if isinstance(point, Result) and point.error is None:
+                size = {key: value for key, value in point.flat().items() if key.startswith("capacity_")}
+                whole = {"result": index, "policy": point.settings.policy.label} | self.labels(point) | size
+                rows += [whole | row for row in split.rows(point, ceiling_tokens(point))]
+        self.split = {"by": list(split.attributes), "split": rows}
+
     def notes(self) -> list[Note]:
         """Lists all that the user should be told. Only notes that are equal in every word are merged."""
         notes = [*notes_of(self.trace), *self._sweep_notes]
@@ -81,6 +94,7 @@ class Study:
             "config": config | {"timing": "; ".join(timings) or "none"},
             "results": self.rows(),
             **(self.sizing or {}),
+            **(self.split or {}),
             "notes": [str(note) for note in self.notes()],
         }
 

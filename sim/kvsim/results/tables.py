@@ -2,15 +2,16 @@
 
 import html
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvsim.config.settings import SETTINGS
 from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.grids import aligned, csv_text, markdown_table
+from kvsim.results.split_table import readable_rows
 from kvsim_base.units import format_bytes, format_flops, format_ms
 
 
@@ -48,6 +49,14 @@ class TableColumn:
         return self.show(self.value(row))
 
 
+class SplitTable(NamedTuple):
+    """The results for each value of an attribute, as cells."""
+
+    title: str
+    cells: list[list[str]]
+    remarks: list[str]
+
+
 def format_capacity(size_bytes: int) -> str:
     return format_bytes(size_bytes) if size_bytes < 1 << 52 else "unlimited"
 
@@ -80,18 +89,20 @@ _COLUMNS = [
 ]
 
 
-def columns_of(rows: list[Document]) -> list[TableColumn]:
+def columns_of(rows: list[Document], leading: Sequence[TableColumn] = ()) -> list[TableColumn]:
+    """Chooses the columns for these rows. The `leading` ones stand between the settings and the figures."""
     varied = [name for name in SETTINGS if name in rows[0] and name not in ("policy", "capacity")]
     return [
         TableColumn("policy", "policy"),
         TableColumn("capacity_bytes", "capacity", format_capacity, otherwise="capacity"),
         *(TableColumn(name, name.replace("_", " "), absent="none") for name in varied),
+        *leading,
         *(column for column in _COLUMNS if any(map(column.has_news, rows))),
     ]
 
 
-def cells_of(rows: list[Document]) -> list[list[str]]:
-    columns = columns_of(rows)
+def cells_of(rows: list[Document], leading: Sequence[TableColumn] = ()) -> list[list[str]]:
+    columns = columns_of(rows, leading)
     return [[column.title for column in columns], *([column.cell(row) for column in columns] for row in rows)]
 
 
@@ -110,20 +121,35 @@ def table_of(document: Document) -> list[list[str]]:
     return [["capacity", *policies], *([format_capacity(size), *cells.values()] for size, cells in by_capacity.items())]
 
 
+def split_tables(document: Document) -> list[SplitTable]:
+    """Lays out what `--by` found. The list is empty without it."""
+    if not document.get("split"):
+        return []
+    rows, remarks = readable_rows(document)
+    names = [TableColumn(name, name.replace("_", " "), absent="(none)") for name in document["by"]]
+    sizes = [TableColumn("requests", "requests", _COUNT), TableColumn("prompt_tokens", "prompt tokens", _COUNT)]
+    return [SplitTable(f"By {' and '.join(name.title for name in names)}", cells_of(rows, names + sizes), remarks)]
+
+
 def as_text(document: Document) -> str:
     around = conventions(document), sizing_lines(document) + failure_lines(document)
     before, after = ("\n".join(map(terminal_text, lines)) for lines in around)
-    return "\n\n".join([before, aligned(table_of(document)), after]).rstrip()
+    split = ["\n".join([f"{title}:", aligned(cells), *remarks]) for title, cells, remarks in split_tables(document)]
+    return "\n\n".join([before, aligned(table_of(document)), *split, after]).rstrip()
 
 
 def as_markdown(document: Document) -> str:
-    remarks = [f"- {markdown_text(line)}" for line in _remarks(document)]
-    return "\n".join([markdown_table(table_of(document)), "", *remarks])
+    parts, remarks = [markdown_table(table_of(document))], _remarks(document)
+    for split in split_tables(document):
+        parts += [f"{split.title}:", markdown_table(split.cells)]
+        remarks = split.remarks + remarks
+    return "\n\n".join([*parts, "\n".join(f"- {markdown_text(line)}" for line in remarks)])
 
 
 def as_html(document: Document) -> str:
     """Renders the table for a notebook's cell."""
-    return notebook_table(table_of(document), _remarks(document))
+    split = [notebook_table(cells, remarks) for _, cells, remarks in split_tables(document)]
+    return "".join([notebook_table(table_of(document), _remarks(document)), *split])
 
 
 def notebook_table(cells: list[list[str]], lines: list[str]) -> str:
@@ -140,8 +166,12 @@ def _remarks(document: Document) -> list[str]:
 
 
 def as_csv(document: Document) -> str:
+    """With `--by`, the parts of a result take its place, so that adding up a column counts nothing twice."""
+    results = document["results"]
+    if "split" in document:
+        results = document["split"] + [{"result": index} | row for index, row in enumerate(results) if "error" in row]
     stated = {name: document["config"][name] for name in ("mode", "block_size", "warmup", "timing")}
-    rows = [row | {name: row.get(name, value) for name, value in stated.items()} for row in document["results"]]
+    rows = [row | {name: row.get(name, value) for name, value in stated.items()} for row in results]
     keys = dict.fromkeys(key for row in rows for key in row)
     return csv_text(keys, ([row.get(key) for key in keys] for row in rows)).removesuffix("\n")
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.attributes import ABSENT, ATTRIBUTES, Attribute, Declaration, attributes_of
+from kvsim_traces.attributes import ABSENT, ATTRIBUTES, CONVERSATION_NAME, Attribute, Declaration, attributes_of
 from kvsim_traces.reading.ledger import Ledger
 from kvsim_traces.reading.rows import THOUSANDS, BadRow, Record, Row
 from kvsim_traces.reading.times import as_number
@@ -69,7 +69,20 @@ class AttributeReader:
                 cause = f"{name} is {brief(written[first])}, which is no {expected}"
                 place = sources[self._ledger.files[first]].error(cause, self._ledger.lines[first])
                 notes.append(f"Warning: {place}. Requests that have no {name} for this reason: {len(unusable):,}.")
+        if self._ledger.conversations:
+            attributes[CONVERSATION_NAME] = self._conversation_names(attributes.get(CONVERSATION_NAME))
         return attributes_of(attributes, slice(None))
+
+    def _conversation_names(self, stated: Attribute | None) -> Attribute:
+        """Names each row's conversation as a record does, or else as the ledger does."""
+        names: dict[str, None] = {}  # in the order of the ledger's numbers
+        for file, name in self._ledger.conversations:
+            names[f"{name} (file {file + 1})" if name in names else name] = None
+        numbers = np.array(self._ledger.conversation, np.int64)
+        named = Attribute(np.where((numbers >= 0) & (numbers < len(names)), numbers, ABSENT), tuple(map(_valid, names)))
+        if stated is None:
+            return named
+        return Attribute.of((own or name for own, name in zip(stated.values(), named.values(), strict=True)), True)
 
     def _note(self, name: str, value: object, first_row: int | None) -> None:
         if value is None or (isinstance(value, str) and not value.strip()):
@@ -88,7 +101,7 @@ def _match(names: Mapping[_Path, str], keys: tuple[str, ...]) -> list[tuple[str,
     """Returns the keys that lead to attributes, best first, with the rest of the way and the attribute."""
     spelled = [(squash(key), key) for key in keys]
     if any(spelling in _LISTS_OF_TURNS for spelling, _ in spelled):  # the record is a whole conversation
-        names = {**names, ("id",): "conversation_name"}
+        names = {**names, ("id",): CONVERSATION_NAME}
     return [(key, path[1:], name) for path, name in names.items() for spelling, key in spelled if spelling == path[0]]
 
 
@@ -132,8 +145,13 @@ def _as_whole_number(value: object) -> int | None:
     return value if type(value) is int and ABSENT < value < -ABSENT else None
 
 
+def _valid(text: str) -> str:
+    """JSON allows half a surrogate pair, which no file can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def _as_text(value: object) -> str | None:
     if isinstance(value, str):
-        return value.strip().encode(errors="backslashreplace").decode()  # JSON allows half a surrogate pair
+        return _valid(value.strip())
     number = _as_whole_number(value)
     return None if number is None else str(number)
