@@ -93,7 +93,8 @@ def test_many_values_share_a_row_and_the_table_says_so():
 
 @pytest.mark.parametrize(("by", "mend"), [("kind", "--columns kind=NAME"), ("org", "--columns kind=NAME --by kind")])
 def test_an_attribute_that_the_trace_lacks(kvsim_cli, tmp_path, by, mend):
-    done = kvsim_cli("compare", write_rows(tmp_path / "t.jsonl", ROWS), *READING, "--by", by, status=2)
+    done = kvsim_cli("compare", write_rows(tmp_path / "t.jsonl", ROWS), *READING, "--by", by)
+    assert done.code == 2
     assert "It has: request_id, conversation, tenant, priority, cached_tokens." in done.err
     assert done.err.rstrip().endswith(mend)
 

@@ -14,6 +14,10 @@ class RequestFacts:
         self.conversations: Final = conversations
         self.attributes: Final = attributes
 
+    def value(self, name: str, request: int) -> Any:
+        values = self.attributes.get(name)
+        return None if values is None else values[request]
+
 
 class RequestInfo:
     """A request as a server knows it on arrival, so without the length of its answer. Its fields are read-only.
@@ -22,7 +26,9 @@ class RequestInfo:
     time_s         The simulated time at which it arrived.
     prompt_tokens  The length of its prompt.
     conversation   A number that the turns of one conversation share, or None.
-    attributes     A dict of what else the trace says of it, such as its `priority` or `kind`.
+    priority       The trace's priority for it, or 0.
+    tenant, kind   Whose it is and of what kind, as text, or None.
+    attributes     A dict of all that the trace says of it and that is known on arrival, such as its `request_id`.
     """
 
     def __init__(self, request: Request, time_ns: int, facts: RequestFacts) -> None:
@@ -48,9 +54,50 @@ class RequestInfo:
         return number if number >= 0 else None
 
     @property
+    def priority(self) -> int:
+        priority: int | None = self._facts.value("priority", self.index)
+        return priority or 0
+
+    @property
+    def tenant(self) -> str | None:
+        tenant: str | None = self._facts.value("tenant", self.index)
+        return tenant
+
+    @property
+    def kind(self) -> str | None:
+        kind: str | None = self._facts.value("kind", self.index)
+        return kind
+
+    @property
     def attributes(self) -> dict[str, Any]:
         index = self.index
         return {name: values[index] for name, values in self._facts.attributes.items() if values[index] is not None}
+
+
+class RequestLookup:
+    """Finds what a policy may know of a request that releases its blocks."""
+
+    def __init__(
+        self, requests: list[Request], facts: RequestFacts, stop_reasons: list[Any] | None, arrival_ns: list[int] | None
+    ) -> None:
+        """`arrival_ns` is filled as requests arrive. Sequential mode has none, and keeps to the trace's times."""
+        self._requests = requests
+        self._facts = facts
+        self._stop_reasons = stop_reasons
+        self._arrival_ns = arrival_ns
+
+    def info(self, index: int) -> RequestInfo:
+        request = self._requests[index]
+        time_ns = request.arrival_ns if self._arrival_ns is None else self._arrival_ns[index]
+        return RequestInfo(request, time_ns, self._facts)
+
+    def stop_reason(self, index: int, output_tokens: int) -> str | None:
+        """Returns None unless an answer of this length is the request's whole answer."""
+        least_tokens = 0 if self._arrival_ns is None else 1  # in serving mode a prefill always emits a token
+        if self._stop_reasons is None or output_tokens < max(self._requests[index].output_tokens, least_tokens):
+            return None
+        reason: str | None = self._stop_reasons[index]
+        return reason
 
 
 class RequestListener:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from mypy_extensions import i64
 
 from kvsim_base.compiled import keep_docstring, keep_final
+from kvsim_policies.request import RequestInfo, RequestLookup
 from kvsim_traces.blocks import Lane
 
 
@@ -198,10 +199,19 @@ class Release:
     prompt_tokens  The length of its prompt.
     output_tokens  The length of its answer so far.
     free_blocks    The cache's empty and idle blocks, without the request's own.
+    info           The request as it was known on arrival, with its attributes.
+    stop_reason    Why its answer ended, such as "tool_use". None if it is not finished, or the trace does not say.
     """
 
     def __init__(
-        self, request: int, path: list[Lane], blocks: int, prompt_tokens: int, output_tokens: int, free_blocks: int
+        self,
+        request: int,
+        path: list[Lane],
+        blocks: int,
+        prompt_tokens: int,
+        output_tokens: int,
+        free_blocks: int,
+        lookup: RequestLookup | None = None,
     ) -> None:
         self.request: Final = request
         self.path: Final = path
@@ -209,6 +219,37 @@ class Release:
         self.prompt_tokens: Final = prompt_tokens
         self.output_tokens: Final = output_tokens
         self.free_blocks: Final = free_blocks
+        self._lookup: Final = lookup
+
+    @property
+    def info(self) -> RequestInfo:
+        assert self._lookup is not None, "only a simulation's releases know their request"
+        return self._lookup.info(self.request)
+
+    @property
+    def stop_reason(self) -> str | None:
+        return None if self._lookup is None else self._lookup.stop_reason(self.request, self.output_tokens)
+
+
+class ReleaseHook:
+    """Stands in for a policy's `on_release`. Caches know no attributes, so it tells each release where they are."""
+
+    def __init__(self, on_release: Callable[..., Any], lookup: RequestLookup) -> None:
+        self._on_release = on_release
+        self._lookup = lookup
+
+    def on_release(self, release: Release) -> None:
+        self._on_release(
+            Release(
+                release.request,
+                release.path,
+                release.blocks,
+                release.prompt_tokens,
+                release.output_tokens,
+                release.free_blocks,
+                self._lookup,
+            )
+        )
 
 
 keep_docstring(Run)

@@ -30,19 +30,36 @@ class Declaration:
     """Whether its numbers may have decimals. Otherwise they are whole."""
     is_measured: bool = False
     """Whether it says how a real server served the request. That is the future, so no simulation is told of it."""
+    is_known_at_end: bool = False
+    """Whether a server learns it only when the request ends, so that nothing is told of it on arrival."""
+    is_name: bool = False
+    """Whether it only names the request or its conversation, and says nothing of the workload."""
+    vocabulary: tuple[str, ...] = ()
+    """Texts that are an API's and no user's, which Parquet keeps as fixed codes. Their order must never change."""
+
+
+_STOP_REASONS = (
+    *("stop", "length", "tool_calls", "function_call", "content_filter", "abort", "error"),
+    *("end_turn", "max_tokens", "tool_use", "stop_sequence", "pause_turn", "refusal", "model_context_window_exceeded"),
+    *("completed", "incomplete", "max_output_tokens", "tool_call"),
+)
 
 
 # A new attribute is one entry here. It is then read from every format, kept with its request, and saved.
 ATTRIBUTES = {
-    "request_id": Declaration(is_text=True, other_keys=("custom_id", "rid", "req_id", "x_request_id", "id")),
-    CONVERSATION_NAME: Declaration(is_text=True),
+    "request_id": Declaration(
+        is_text=True, other_keys=("custom_id", "rid", "req_id", "x_request_id", "id"), is_name=True
+    ),
+    CONVERSATION_NAME: Declaration(is_text=True, is_name=True),
     "tenant": Declaration(
         is_text=True,
         other_keys=("tenant_id", "team", "team_id", "user", "user_id", "end_user", "metadata.user_id"),
     ),
     "priority": Declaration(is_text=False, other_keys=("request_priority",)),
     "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type")),
-    "stop_reason": Declaration(is_text=True, other_keys=("finish_reason",)),
+    "stop_reason": Declaration(
+        is_text=True, other_keys=("finish_reason",), is_known_at_end=True, vocabulary=_STOP_REASONS
+    ),
     "ttft_ms": Declaration(is_text=False, other_keys=("time_to_first_token_ms",), is_decimal=True, is_measured=True),
     "e2e_ms": Declaration(is_text=False, other_keys=("e2e_latency_ms", "e2el_ms"), is_decimal=True, is_measured=True),
     "cached_tokens": Declaration(
@@ -61,6 +78,11 @@ ATTRIBUTES = {
     ),
 }
 MEASURED = [name for name, declared in ATTRIBUTES.items() if declared.is_measured]
+KNOWN_LATER = [name for name, declared in ATTRIBUTES.items() if declared.is_measured or declared.is_known_at_end]
+
+
+def vocabulary_of(name: str) -> tuple[str, ...]:
+    return ATTRIBUTES[name].vocabulary if name in ATTRIBUTES else ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -25,7 +25,8 @@ from kvsim.scheduling.queue import RankedQueue, WaitingQueue
 from kvsim.scheduling.transfer_timing import LinkTiming, StepTiming, TransferTiming
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
-from kvsim_policies.request import RequestHooks, RequestListener
+from kvsim_policies.request import RequestHooks, RequestListener, RequestLookup
+from kvsim_policies.run import ReleaseHook
 from kvsim_policies.support.future import Future, Needs, Uses
 from kvsim_policies.support.tier_policy import TierPolicy
 from kvsim_traces.blocks import BlockedTrace
@@ -82,6 +83,8 @@ class Assembly:
         if isinstance(policy, OfflinePolicy):
             policy.future = self._future(replica, chunk_blocks)
         policy.start()
+        if on_release := hook(policy, "on_release"):
+            vars(policy)["on_release"] = ReleaseHook(on_release, self._request_lookup()).on_release
         listener = policy.future if isinstance(policy, OfflinePolicy) else RequestListener()
         if hook(policy, "on_arrival") or hook(policy, "on_admit"):
             return RequestHooks(listener, policy.on_arrival, policy.on_admit, self.replay.facts)
@@ -157,6 +160,10 @@ class Assembly:
                 span_ns = max(last_finish_ns, 1, *(link.free_at_ns for link in links))
                 totals[f"{name}_link_use"] = sum(link.busy_ns for link in links) / (span_ns * max(len(links), 1))
         return totals
+
+    def _request_lookup(self) -> RequestLookup:
+        arrival_ns = self.log.arrival_ns if self.settings.mode == "serving" else None
+        return RequestLookup(self.replay.blocks.requests, self.replay.facts, self.replay.stop_reasons, arrival_ns)
 
     def _numbered_groups(self) -> list[int]:
         """The groups in the order of their lanes' ids. The first of full attention goes by the trace's own lanes."""

@@ -44,6 +44,10 @@ class ReplayInput:
         return RequestFacts(self.trace.conversation.tolist(), attributes)
 
     @functools.cached_property
+    def stop_reasons(self) -> list[float | str | None] | None:
+        return self.trace.attributes["stop_reason"].values() if "stop_reason" in self.trace.attributes else None
+
+    @functools.cached_property
     def uses(self) -> Uses:
         return Uses(self.blocks, self.blocks.requests)
 

@@ -16,7 +16,7 @@ _RECENT_REQUESTS: Final = 8  # in sequential mode, load is counted over this man
 
 
 class Arrival(RequestInfo):
-    """A request at the router: a `RequestInfo`, with `index`, `time_s`, `prompt_tokens`, `conversation`, `attributes`.
+    """A request at the router: a `RequestInfo`, with `prompt_tokens`, `conversation`, `tenant` and the rest.
 
     `prefix(tokens)` returns a key that is equal for prompts whose first `tokens` are equal, to the block.
     """

@@ -34,7 +34,7 @@ class Priority(QueueOrder):
     """By the trace's `priority`, lowest first, as in vLLM. A request without one has 0."""
 
     def rank(self, request: QueuedRequest) -> float:
-        return float(request.attributes.get("priority", 0))
+        return float(request.priority)
 
 
 class Lpm(QueueOrder):

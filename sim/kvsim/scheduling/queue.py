@@ -15,7 +15,7 @@ from kvsim_policies.request import RequestFacts, RequestInfo
 
 
 class QueuedRequest(RequestInfo):
-    """A waiting request: a `RequestInfo`, with `index`, `time_s`, `prompt_tokens`, `conversation` and `attributes`.
+    """A waiting request: a `RequestInfo`, with `time_s`, `prompt_tokens`, `priority`, `tenant` and the rest.
 
     waited_s       The time since it arrived.
     was_preempted  Whether it has run before.

@@ -62,9 +62,8 @@ def _found(given: str, shown: dict[str, Attribute], trace: Trace) -> str:
     has = f"It has: {', '.join(shown)}" if shown else "It has no attributes"
     field = next((name for name in [*ATTRIBUTES, "conversation"] if squash(name) == squash(meant)), None)
     mend = f"--columns {field}=NAME" if field else "--columns kind=NAME --by kind"
-    raise InputError(
-        f"{trace.origin.name} has no attribute {brief(given)} for --by. {has}. To use another of its fields, pass {mend}"
-    )
+    cause = f"{trace.origin.name} has no attribute {brief(given)} for --by"
+    raise InputError(f"{cause}. {has}. To use another of its fields, pass {mend}")
 
 
 def _counts(requests: dict[str, Column], result: Result, total: Callable[[Any], list[int]]) -> Figures:

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -75,9 +76,8 @@ class AttributeReader:
 
     def _conversation_names(self, stated: Attribute | None) -> Attribute:
         """Names each row's conversation as a record does, or else as the ledger does."""
-        names: dict[str, None] = {}  # in the order of the ledger's numbers
-        for file, name in self._ledger.conversations:
-            names[f"{name} (file {file + 1})" if name in names else name] = None
+        uses = Counter(name for _, name in self._ledger.conversations)  # each file may have names of its own
+        names = [name if uses[name] == 1 else f"{name} (file {file + 1})" for file, name in self._ledger.conversations]
         numbers = np.array(self._ledger.conversation, np.int64)
         named = Attribute(np.where((numbers >= 0) & (numbers < len(names)), numbers, ABSENT), tuple(map(_valid, names)))
         if stated is None:
@@ -115,7 +115,7 @@ def _nested(value: object, path: _Path) -> object:
 
 def _decode(raw: bytes) -> object:
     try:
-        return json.loads(raw) if raw else None
+        return json.loads(raw.decode()) if raw else None
     except (ValueError, RecursionError):
         return raw  # neither a number nor text, so the warning names it
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kvsim_base.errors import InputError
-from kvsim_traces.attributes import ABSENT, Attribute
+from kvsim_traces.attributes import ABSENT, Attribute, vocabulary_of
 from kvsim_traces.columns import LANE_COLUMNS, REQUEST_COLUMNS
+from kvsim_traces.storage.codes import decode, encode
 from kvsim_traces.trace import Trace
 
 
@@ -32,7 +33,8 @@ def merged(traces: list[Trace]) -> Trace:
     assumptions = [assumption for trace in traces for assumption in trace.origin.assumptions]
     assumptions.append("Different files share no blocks.")
     for name, attribute in attributes.items():
-        if attribute.is_text and sum(name in trace.attributes for trace in traces) > 1:
+        has_codes = len(attribute.labels or ()) > len(vocabulary_of(name))
+        if has_codes and sum(name in trace.attributes for trace in traces) > 1:
             assumptions.append(f"Different files share no {name}: each file's codes follow those of the one before.")
     sizes = {trace.origin.block_size for trace in traces}
     block_size = sizes.pop() if len(sizes) == 1 else None
@@ -42,10 +44,11 @@ def merged(traces: list[Trace]) -> Trace:
 
 
 def _joined_attribute(name: str, traces: list[Trace]) -> Attribute:
-    parts, codes = [], 0
-    for trace in traces:
-        part = trace.attributes.get(name) or Attribute(np.full(len(trace), ABSENT))
-        parts.append(np.where(part.column == ABSENT, ABSENT, part.column + codes))
-        codes += len(part.labels or ())
-    is_decimal = any(trace.attributes[name].is_decimal for trace in traces if name in trace.attributes)
-    return Attribute(np.concatenate(parts), tuple(map(str, range(codes))) or None, is_decimal)
+    parts = [trace.attributes.get(name) or Attribute(np.full(len(trace), ABSENT)) for trace in traces]
+    if not any(part.is_text for part in parts):
+        return Attribute(np.concatenate([part.column for part in parts]), None, any(part.is_decimal for part in parts))
+    columns, offset = [], 0
+    for codes, texts in (encode(name, part) for part in parts):
+        columns.append(np.where(codes < 0, codes, codes + offset))  # fixed codes mean the same in every file
+        offset += len(texts)
+    return decode(name, np.concatenate(columns))

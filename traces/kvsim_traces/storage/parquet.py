@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from kvsim_base.errors import brief
-from kvsim_traces.attributes import ABSENT, Attribute
+from kvsim_traces.attributes import ABSENT, CONVERSATION_NAME, Attribute
 from kvsim_traces.columns import Column, TraceColumns
+from kvsim_traces.storage.codes import encode
 
-NEWEST_VERSION = 3
-"""Format 2 adds attributes, and 3 those with decimals. A trace is written in the oldest format that holds it."""
+NEWEST_VERSION = 4
+"""Format 2 adds attributes, 3 decimals, and 4 fixed codes. A trace is written in the oldest format that holds it."""
 StoredAs: TypeAlias = Literal["number", "code", "millionths"]
 METADATA_KEY = b"kvsim"
 PLAIN_COLUMNS = ("arrival_ns", "prompt_tokens", "output_tokens", "conversation", "delay_ns")
@@ -48,33 +49,34 @@ def write_parquet(trace: TraceColumns, file: IO[bytes]) -> list[str]:
 
     columns = {name: getattr(trace, name) for name in PLAIN_COLUMNS}
     columns |= zip(SHARING_COLUMNS, trace.sharing(), strict=True)
-    attributes = {
-        name: Attribute.of(found.values(), is_text=True) if found.is_text else found
-        for name, found in trace.attributes.items()
-    }
-    stored_as = {name: _stored_as(attribute) for name, attribute in attributes.items()}
+    # The column `conversation` is already the code of a conversation's name.
+    kept = {name: found for name, found in trace.attributes.items() if name != CONVERSATION_NAME}
+    stored_as = {name: _stored_as(attribute) for name, attribute in kept.items()}
+    coded = {name: encode(name, attribute) for name, attribute in kept.items() if attribute.is_text}
+    attributes = {name: coded[name][0] if name in coded else attribute.column for name, attribute in kept.items()}
+    has_words = any(((codes < 0) & (codes != ABSENT)).any() for codes, _ in coded.values())
     origin = trace.origin
     metadata = Metadata(
-        format_version=3 if "millionths" in stored_as.values() else 2 if attributes else 1,
+        format_version=4 if has_words else 3 if "millionths" in stored_as.values() else 2 if attributes else 1,
         answers_recur=trace.answers_recur,
         block_size=origin.block_size,
         assumptions=origin.assumptions,
         turns=origin.turns,
         attributes=stored_as,
     )
-    metadata.checksum = checksum_of(metadata, [*columns.values(), *(found.column for found in attributes.values())])
-    columns |= {name: pyarrow.array(found.column, mask=found.column == ABSENT) for name, found in attributes.items()}
+    metadata.checksum = checksum_of(metadata, [*columns.values(), *attributes.values()])
+    columns |= {name: pyarrow.array(column, mask=column == ABSENT) for name, column in attributes.items()}
     fields = [(name, "int64", name in attributes) for name in columns]
     table = pyarrow.table(columns, pyarrow.schema(fields, {METADATA_KEY: msgspec.json.encode(metadata)}))
     pyarrow.parquet.write_table(table, file, compression="zstd", use_dictionary=False, write_page_checksum=True)
-    return [_codes_note(name, attribute.labels) for name, attribute in attributes.items() if attribute.labels]
+    return [_codes_note(name, labels) for name, (_, labels) in coded.items() if labels]
 
 
 def _stored_as(attribute: Attribute) -> StoredAs:
     return "code" if attribute.is_text else "millionths" if attribute.is_decimal else "number"
 
 
-def _codes_note(name: str, labels: tuple[str, ...]) -> str:
+def _codes_note(name: str, labels: list[str]) -> str:
     codes = [f"{code} for {brief(label)}" for code, label in enumerate(labels[:_CODES_SHOWN])]
     if len(labels) > _CODES_SHOWN:
         codes.append("and so on as they first appear")

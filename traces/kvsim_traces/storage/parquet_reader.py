@@ -15,6 +15,7 @@ from kvsim_base.sources import Source
 from kvsim_traces.attributes import ABSENT, Attribute
 from kvsim_traces.columns import Column, Origin, previous_turn
 from kvsim_traces.limits import MAX_REQUEST_TOKENS
+from kvsim_traces.storage.codes import decode, is_code
 from kvsim_traces.storage.parquet import (
     METADATA_KEY,
     NEWEST_VERSION,
@@ -104,8 +105,7 @@ def _trace_of(columns: dict[str, Column], metadata: Metadata, source: Source) ->
         "shared_tokens": (shared <= known) & np.where(earlier < 0, shared == 0, on_its_lane),
     }
     coded = [name for name, stored_as in metadata.attributes.items() if stored_as == "code"]
-    for name in coded:
-        rules[name] = (columns[name] == ABSENT) | ((columns[name] >= 0) & (columns[name] < len(known)))
+    rules |= {name: is_code(name, columns[name]) for name in coded}
     for name, holds in rules.items():
         if not holds.all():
             raise source.error(f"row {holds.argmin() + 1} has an impossible {name}; convert the original again")
@@ -113,10 +113,10 @@ def _trace_of(columns: dict[str, Column], metadata: Metadata, source: Source) ->
     shared_lane = np.where(earlier < 0, -1, own_lane[other])
     origin = Origin(source.name, "parquet", metadata.block_size, "ns", metadata.assumptions, turns=metadata.turns)
     lanes = np.where(brings, own_lane, shared_lane), shared_lane[brings], shared[brings]
-    # The texts were not stored, so each code stands for itself.
-    labels = {name: tuple(map(str, range(columns[name].max() + 1))) for name in coded}
     attributes = {
-        name: Attribute(columns[name], labels.get(name), is_decimal=stored_as == "millionths")
+        name: decode(name, columns[name])
+        if name in coded
+        else Attribute(columns[name], None, stored_as == "millionths")
         for name, stored_as in metadata.attributes.items()
     }
     return Trace(origin, arrival, prompt, output, conversation, delay, *lanes, metadata.answers_recur, attributes)

@@ -12,6 +12,7 @@ import msgspec
 
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_writable, replacing
+from kvsim_traces.attributes import CONVERSATION_NAME
 from kvsim_traces.columns import TraceColumns
 from kvsim_traces.storage.parquet import write_parquet
 
@@ -49,6 +50,8 @@ def write_mooncake(trace: TraceColumns, file: IO[bytes], id_tokens: int | None =
         row |= {"block_size": size} if size != _MOONCAKE_ID_TOKENS else {}
         row |= {"session_id": str(conversation)} if conversation >= 0 else {}
         row |= {name: values[index] for name, values in attributes.items() if values[index] is not None}
+        if row.get(CONVERSATION_NAME) == row.get("session_id"):
+            row.pop(CONVERSATION_NAME, None)
         file.write(msgspec.json.encode(row) + b"\n")
     notes = []
     if size != own_size:
