@@ -55,7 +55,10 @@ def test_a_request_inside_a_record_has_its_own_attributes(tmp_path, tokenizer):
     call = {"in": 64, "out": 1, "hash_ids": [1], "type": "n"}
     subagent = {"t": 2, "priority": 3, "requests": [call | {"t": 3}]}
     weka = [{"priority": 1, "requests": [call | {"t": 0}, call | {"t": 1, "priority": 2}, subagent]}]
-    assert values(kvsim.load_trace(write_rows(tmp_path / "w", weka))) == {"priority": [1, 2, 3]}
+    assert values(kvsim.load_trace(write_rows(tmp_path / "w", weka))) == {
+        "priority": [1, 2, 3],
+        "conversation_name": ["1"] * 3,
+    }
 
 
 def test_type_is_the_kind_in_bailian_alone():

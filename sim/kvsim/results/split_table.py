@@ -41,7 +41,7 @@ def _joined(rows: list[Document]) -> Document:
     """Adds up the counts. The latencies of the parts do not give those of the whole, so it has none."""
     first = rows[0]
     figures = list(first)[list(first).index("requests") :]
-    joined = first | dict.fromkeys(figures)
+    joined: Document = first | dict.fromkeys(figures)
     joined |= {key: sum(row[key] for row in rows) for key in figures if key in _COUNTS or key.endswith("_tokens")}
     ceiling_tokens = sum(row["ceiling_hit_rate"] * row["prompt_tokens"] for row in rows)
     prompt_tokens = max(joined["prompt_tokens"], 1)

@@ -30,4 +30,4 @@ def decode(name: str, codes: Column) -> Attribute:
 
 def is_code(name: str, codes: Column) -> NDArray[np.bool_]:
     """Tells for each entry whether `encode` can have written it."""
-    return (codes == ABSENT) | ((codes >= -len(vocabulary_of(name))) & (codes < len(codes)))
+    return np.where(codes < 0, (codes == ABSENT) | (codes >= -len(vocabulary_of(name))), codes < len(codes))
