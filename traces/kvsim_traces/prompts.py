@@ -35,14 +35,18 @@ class Prompts:
         columns: Any = {name: getattr(self, name)[requests] for name in ("row", "tip", "known_tokens")}
         return dataclasses.replace(self, **columns)
 
-    def of(self, request: int) -> Tokens:
-        """Returns a request's prompt, and its answer if the trace has that as tokens."""
-        lane, end = int(self.tip[request]), int(self.known_tokens[request])
+    def of(self, request: int, start: int = 0, end: int | None = None) -> Tokens:
+        """Returns a range of a request's prompt, which is followed by its answer if the trace has that as tokens."""
+        lane, known = self.tip.item(request), self.known_tokens.item(request)
+        end = known if end is None else min(end, known)
         parts = []
-        while end > 0:
-            start, offset = self.lane_start[lane], self.lane_offset[lane]
-            parts.append(self.tokens[offset : offset + end - start])
-            lane, end = self.lane_parent[lane], start
+        while end > start:
+            first = max(self.lane_start[lane], start)
+            if first < end:
+                shift = self.lane_offset[lane] - self.lane_start[lane]
+                parts.append(self.tokens[shift + first : shift + end])
+                end = first
+            lane = self.lane_parent[lane]
         return parts[0] if len(parts) == 1 else np.concatenate([self.tokens[:0], *reversed(parts)])
 
     def ids(self, tokens: Tokens) -> list[Any]:

@@ -1,0 +1,94 @@
+"""Groups edits by their cause."""
+
+import collections
+import dataclasses
+import statistics
+
+from kvsim_traces.breaks.differences import LONG_TOKENS, SHORT_TOKENS
+from kvsim_traces.breaks.mending import Edit, Mending
+from kvsim_traces.breaks.tree import Branch
+
+_LEAST_EDITS_AT_A_PLACE = 3
+
+
+@dataclasses.dataclass(eq=False)
+class Cause:
+    """Edits that one change to an application would make needless."""
+
+    edits: list[Edit]
+    behind: list["Cause"] = dataclasses.field(default_factory=list)
+    """The causes that come before it in its prompts."""
+    depth: int = 0
+    """More than that of any cause before it, so that no request has two causes of one depth."""
+    requests: int = 0
+    recoverable_tokens: int = 0
+
+
+def causes_of(mending: Mending) -> list[Cause]:
+    """Returns a cause for each place in the tree that many edits share, and one for the scattered edits of a kind."""
+    edits = list(dict.fromkeys(edit for of_request in mending.edits for edit in of_request))
+    groups: list[list[Edit]] = []
+    for is_reordering in (False, True):
+        places = _by_place([edit for edit in edits if edit.difference.is_reordering == is_reordering], mending)
+        shared = [place for place in places if len(place) >= _LEAST_EDITS_AT_A_PLACE]
+        scattered = [edit for place in places if len(place) < _LEAST_EDITS_AT_A_PLACE for edit in place]
+        groups += [place for place in shared if _is_credible(place, mending)]
+        groups.append([edit for edit in scattered if not edit.difference.is_doubtful])
+    groups = sorted(filter(None, groups), key=lambda group: statistics.median_low(edit.start for edit in group))
+    causes = [Cause(group) for group in groups]
+    _stack(causes, mending)
+    return causes
+
+
+def _by_place(edits: list[Edit], mending: Mending) -> list[list[Edit]]:
+    """Joins edits whose spans overlap on some branch. A span reaches back, as timestamps part at any digit."""
+    spans: dict[Branch, list[tuple[int, int, int]]] = collections.defaultdict(list)
+    for index, edit in enumerate(edits):
+        start = edit.mended_start - SHORT_TOKENS
+        end = edit.mended_end if edit.difference.is_reordering else edit.mended_start
+        branch: Branch | None = mending.tips[edit.earlier].at(end)
+        while branch is not None and start <= end:
+            spans[branch].append((start, end, index))
+            branch, end = branch.parent, branch.start
+    leader = list(range(len(edits)))
+
+    def leader_of(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    for on_branch in spans.values():
+        reach, previous = -SHORT_TOKENS - 1, 0
+        for start, end, index in sorted(on_branch):
+            if start <= reach:
+                leader[leader_of(index)] = leader_of(previous)
+            reach, previous = max(reach, end), index
+    places = collections.defaultdict(list)
+    for index, edit in enumerate(edits):
+        places[leader_of(index)].append(edit)
+    return list(places.values())
+
+
+def _is_credible(edits: list[Edit], mending: Mending) -> bool:
+    """Doubtful edits count if they lead to one passage, as to fixed instructions and unlike to retrieved documents."""
+    passages = collections.Counter(
+        (mending.tips[edit.earlier].at(edit.mended_end), edit.mended_end // LONG_TOKENS)
+        for edit in edits
+        if edit.difference.is_doubtful
+    )
+    return 2 * (len(edits) - passages.total() + max(passages.values(), default=0)) > len(edits)
+
+
+def _stack(causes: list[Cause], mending: Mending) -> None:
+    """Gives each cause its depth, and the causes that precede it in a tenth of its requests or more."""
+    number = {edit: index for index, cause in enumerate(causes) for edit in cause.edits}
+    mixes = collections.Counter(frozenset(number[edit] for edit in edits if edit in number) for edits in mending.edits)
+    together: list[collections.Counter[int]] = [collections.Counter() for _ in causes]
+    for mix, requests in mixes.items():
+        for index in mix:
+            together[index].update(dict.fromkeys(mix, requests))
+    for index, cause in enumerate(causes):
+        before = sorted(other for other in together[index] if other < index)
+        cause.depth = max((causes[other].depth + 1 for other in before), default=0)
+        cause.behind = [causes[other] for other in before if 10 * together[index][other] >= together[index][index]]

@@ -1,0 +1,71 @@
+"""Finds and ranks the breaks of a trace."""
+
+import dataclasses
+
+from kvsim_base.garbage import gc_paused
+from kvsim_traces.breaks.causes import Cause, causes_of
+from kvsim_traces.breaks.differences import LONG_TOKENS
+from kvsim_traces.breaks.excerpts import Excerpt, excerpt_of, field_of
+from kvsim_traces.breaks.mending import Edit, Mending, unmended
+from kvsim_traces.breaks.recovery import count_recovery
+from kvsim_traces.trace import Trace
+
+# A cause that stays below both is no more than prompts quoting the same words by chance.
+_LEAST_SHARE_OF_UNSHARED_TOKENS = 0.01
+_LEAST_TOKENS_PER_REQUEST = 2 * LONG_TOKENS
+
+
+@dataclasses.dataclass(frozen=True)
+class Break:
+    """A place where prompts part, although long stretches after it are equal again."""
+
+    position: int
+    """The first token that differs, from 0. Where that varies among the requests, it is the least."""
+    requests: int
+    """How many would hit more without it."""
+    recoverable_tokens: int
+    """The hits that an unlimited cache would gain without it. No token counts under two breaks."""
+    example: tuple[int, int]
+    """An earlier and a later request that part here. `position` counts the later one's tokens."""
+    field: str | None
+    text: Excerpt | None
+    behind: tuple[int, ...] = ()
+    """The positions of the breaks before it in the same prompts. Its tokens are counted with those mended."""
+
+
+def find_breaks(trace: Trace, block_size: int) -> list[Break] | None:
+    """Returns the breaks, the costliest first, or None if the trace has no tokens."""
+    if trace.prompts is None:
+        return None
+    with gc_paused():
+        mending = Mending(trace, trace.prompts)
+        causes = causes_of(mending)
+        count_recovery(causes, mending, trace.prompt_tokens, block_size)
+    unshared = int((trace.prompt_tokens - mending.shared_tokens).clip(0).sum())
+    reported = dict.fromkeys(one for cause in causes if _matters(cause, unshared) for one in (*cause.behind, cause))
+    breaks = {cause: _described(cause, mending, trace) for cause in reported}
+    for cause, found in breaks.items():
+        behind = tuple(breaks[other].position for other in cause.behind if other in breaks)
+        breaks[cause] = dataclasses.replace(found, behind=behind)
+    return sorted(breaks.values(), key=lambda found: (-found.recoverable_tokens, found.position))
+
+
+def _matters(cause: Cause, unshared_tokens: int) -> bool:
+    least = min(_LEAST_SHARE_OF_UNSHARED_TOKENS * unshared_tokens, _LEAST_TOKENS_PER_REQUEST * cause.requests)
+    return cause.recoverable_tokens > least
+
+
+def _described(cause: Cause, mending: Mending, trace: Trace) -> Break:
+    edit = min(cause.edits, key=lambda edit: (edit.start, edit.request))
+    earlier = edit.earlier
+    while (source := _edit_at(mending.edits[earlier], edit.mended_start)) is not None:
+        earlier = source.earlier  # whose own tokens these are
+    _, start, _ = unmended(mending.edits[earlier], edit.mended_start)
+    later = mending.original(edit.request)
+    text = excerpt_of(mending.prompts, later[: edit.start], mending.original(earlier, start), later[edit.start :])
+    field = field_of(trace, edit.request, edit.start)
+    return Break(edit.start, cause.requests, cause.recoverable_tokens, (earlier, edit.request), field, text)
+
+
+def _edit_at(edits: tuple[Edit, ...], mended_position: int) -> Edit | None:
+    return next((edit for edit in edits if edit.mended_start <= mended_position < edit.mended_end), None)
