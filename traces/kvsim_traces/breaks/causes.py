@@ -4,11 +4,12 @@ import collections
 import dataclasses
 import statistics
 
-from kvsim_traces.breaks.differences import LONG_TOKENS, SHORT_TOKENS
+from kvsim_traces.breaks.differences import SHORT_TOKENS
 from kvsim_traces.breaks.mending import Edit, Mending
 from kvsim_traces.breaks.tree import Branch
 
 _LEAST_EDITS_AT_A_PLACE = 3
+_LEAST_SHARE_OF_SHORTENINGS = 0.2  # a place with fewer is one conversation's
 
 
 @dataclasses.dataclass(eq=False)
@@ -30,10 +31,15 @@ def causes_of(mending: Mending) -> list[Cause]:
     groups: list[list[Edit]] = []
     for is_reordering in (False, True):
         places = _by_place([edit for edit in edits if edit.difference.is_reordering == is_reordering], mending)
-        shared = [place for place in places if len(place) >= _LEAST_EDITS_AT_A_PLACE]
-        scattered = [edit for place in places if len(place) < _LEAST_EDITS_AT_A_PLACE for edit in place]
-        groups += [place for place in shared if _is_credible(place, mending)]
-        groups.append([edit for edit in scattered if not edit.difference.is_doubtful])
+        least_shortenings = _LEAST_SHARE_OF_SHORTENINGS * sum(len(place) for place in places if _shortens(place))
+        scattered: list[Edit] = []
+        for place in places:
+            is_history = _shortens(place) and (len(place) < least_shortenings or not _has_one_start(place, mending))
+            if len(place) < _LEAST_EDITS_AT_A_PLACE or is_history:
+                scattered += place
+            else:
+                groups.append(place)
+        groups.append(scattered)
     groups = sorted(filter(None, groups), key=lambda group: statistics.median_low(edit.start for edit in group))
     causes = [Cause(group) for group in groups]
     _stack(causes, mending)
@@ -70,14 +76,16 @@ def _by_place(edits: list[Edit], mending: Mending) -> list[list[Edit]]:
     return list(places.values())
 
 
-def _is_credible(edits: list[Edit], mending: Mending) -> bool:
-    """Doubtful edits count if they lead to one passage, as to fixed instructions and unlike to retrieved documents."""
-    passages = collections.Counter(
-        (mending.tips[edit.earlier].at(edit.mended_end), edit.mended_end // LONG_TOKENS)
-        for edit in edits
-        if edit.difference.is_doubtful
-    )
-    return 2 * (len(edits) - passages.total() + max(passages.values(), default=0)) > len(edits)
+def _shortens(edits: list[Edit]) -> bool:
+    """Tells whether most of these take tokens out, as dropping turns, reasoning or tool results does."""
+    sizes = [(edit.difference.earlier_tokens, edit.difference.later_tokens) for edit in edits]
+    return 2 * sum(later == 0 or earlier - later > SHORT_TOKENS for earlier, later in sizes) > len(edits)
+
+
+def _has_one_start(edits: list[Edit], mending: Mending) -> bool:
+    """Tells truncation after a system prompt from the rewriting of first turns, which only lie near to each other."""
+    starts = ((mending.tips[edit.earlier].at(edit.mended_start - 1), edit.mended_start) for edit in edits)
+    return 2 * max(collections.Counter(starts).values()) > len(edits)
 
 
 def _stack(causes: list[Cause], mending: Mending) -> None:

@@ -16,6 +16,7 @@ SHORT_TOKENS = 32
 _LEAST_MOVED_TOKENS = 24
 _LEAST_VARIETY = 8  # distinct tokens; stretches with fewer agree by chance
 _MOST_STRETCHES = 512  # each is searched for, so a prompt of many must not cost their square
+_MARKER_TOKENS = 3  # a template has at least so many around a list
 _NEAR_TOKENS = 8  # by which a separator may shift what follows it
 
 
@@ -37,7 +38,16 @@ class Parting:
         self.earlier, self.later = earlier, later
         self._earlier_bytes = earlier.tobytes()
 
-    def reordering(self) -> Difference | None:
+    def difference(self, anchor: int) -> Difference | None:
+        """Returns the likeliest difference, given a position at which the later prompt may agree again."""
+        if difference := self._reordering():
+            return difference
+        difference = self.replacement(anchor)
+        if difference and max(difference.earlier_tokens, difference.later_tokens) <= SHORT_TOKENS:
+            return difference
+        return self._replacement_before_reordering() or difference
+
+    def _reordering(self) -> Difference | None:
         """Returns the difference if both open with the same items, such as tools, in another order."""
         size = min(len(self.earlier), len(self.later))
         if size < _LEAST_MOVED_TOKENS:
@@ -59,16 +69,37 @@ class Parting:
                 position += 2
                 continue
             equal = common_length(self.earlier[found:], self.later[position:])
-            if stretches > 1 and abs(found - position) <= _NEAR_TOKENS and found + equal > earlier_end:
+            if stretches > 1 and max(abs(found - position), earlier_end - found) <= _NEAR_TOKENS:
                 earlier_end, later_end = found + equal, position + equal  # they are in step again
                 break
             later_end = position = position + equal
             earlier_end = max(earlier_end, found + equal)
             stretches += 1
+        else:
+            earlier_end, later_end = self._past_separators(earlier_end, later_end)
         if abs(earlier_end - later_end) > _NEAR_TOKENS or later_end < max(LONG_TOKENS, 16 * stretches):
             return None
         equal = common_length(self.earlier[:earlier_end][::-1], self.later[:later_end][::-1])
         return Difference(earlier_end - equal, later_end - equal, equal, is_reordering=True)
+
+    def _past_separators(self, earlier: int, later: int) -> tuple[int, int]:
+        for position in range(later, later + _NEAR_TOKENS):
+            if (found := self._find(position, earlier, earlier + _NEAR_TOKENS, _MARKER_TOKENS)) >= 0:
+                return found, position
+        return earlier, later
+
+    def _replacement_before_reordering(self) -> Difference | None:
+        """Returns a short difference that is followed too soon for a long stretch by items in another order."""
+        position = 0
+        while position < LONG_TOKENS:
+            if (found := self._find(position, 0, LONG_TOKENS, _MARKER_TOKENS)) < 0:
+                position += 1
+                continue
+            equal, earlier, later = self._stretch(found, position)
+            if moved := Parting(self.earlier[earlier + equal :], self.later[later + equal :])._reordering():
+                return Difference(earlier, later, equal + moved.later_tokens)
+            position = later + equal
+        return None
 
     def replacement(self, anchor: int) -> Difference | None:
         """Returns the difference if a long stretch of the later prompt around this position is in the earlier."""
@@ -93,12 +124,12 @@ class Parting:
         before = common_length(self.earlier[:earlier][::-1], self.later[:later][::-1])
         return before + common_length(self.earlier[earlier:], self.later[later:]), earlier - before, later - before
 
-    def _find(self, later: int, start: int = 0, end: int | None = None) -> int:
+    def _find(self, later: int, start: int = 0, end: int | None = None, size: int = GRAM_TOKENS) -> int:
         """Returns where the earlier prompt has the later one's n-gram at this position, or -1."""
-        gram, width = self.later[later : later + GRAM_TOKENS], self.later.itemsize
-        if len(gram) < GRAM_TOKENS:
+        gram, width = self.later[later : later + size], self.later.itemsize
+        if len(gram) < size:
             return -1
-        found = self._earlier_bytes.find(gram.tobytes(), max(start, 0) * width, end and (end + GRAM_TOKENS) * width)
+        found = self._earlier_bytes.find(gram.tobytes(), max(start, 0) * width, end and (end + size) * width)
         return -1 if found % width else found // width
 
 

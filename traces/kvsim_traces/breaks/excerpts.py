@@ -56,7 +56,7 @@ def excerpt_of(prompts: Prompts, before: Tokens, earlier: Tokens, later: Tokens)
 def _ends_of_difference(earlier: Tokens, later: Tokens) -> tuple[int, int]:
     parting = Parting(earlier, later)
     anchors = range(0, min(len(later), _SEARCHED_TOKENS), LONG_TOKENS // 2 - GRAM_TOKENS)
-    if difference := parting.reordering() or next(filter(None, map(parting.replacement, anchors)), None):
+    if difference := parting.difference(0) or next(filter(None, map(parting.replacement, anchors)), None):
         return difference.earlier_tokens, difference.later_tokens
     equal = common_length(earlier[::-1], later[::-1])
     return len(earlier) - equal, len(later) - equal

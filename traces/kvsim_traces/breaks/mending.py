@@ -8,6 +8,7 @@ import numpy as np
 
 from kvsim_traces.breaks.anchors import Anchors
 from kvsim_traces.breaks.differences import LONG_TOKENS, SHORT_TOKENS, Difference, Parting
+from kvsim_traces.breaks.passages import Passages
 from kvsim_traces.breaks.tree import Branch, common_length
 from kvsim_traces.prompts import Prompts, Tokens
 from kvsim_traces.trace import Trace
@@ -46,17 +47,14 @@ class Mending:
         shared, closest = trace.sharing()
         self.shared_tokens = np.minimum(shared, stored)
         self.scope: list[int] = [prompts.lane_scope[tip] for tip in prompts.tip.tolist()]
-        self.edits: list[tuple[Edit, ...]] = []
-        self.tips: list[Branch] = []
-        self.matched: list[int] = []  # the tokens of each mended prompt that an earlier one has
         self._stored: list[int] = stored.tolist()
-        self._lengths: list[int] = []
-        self._roots: dict[int, Branch] = collections.defaultdict(Branch)
+        self._closest: list[int] = closest.tolist()
         new_tokens = (self.original(*place) for place in enumerate(self.shared_tokens.tolist()))
         self._anchors = Anchors(new_tokens, self.shared_tokens, np.array(self.scope))
-        if len(self._anchors):
-            for request, earlier in enumerate(closest.tolist()):
-                self._mend(request, self._inherited(earlier, self.shared_tokens.item(request)))
+        self._passages = Passages()
+        self._mend_all()
+        if self._passages.settle():
+            self._mend_all()
 
     def original(self, request: int, start: int = 0) -> Tokens:
         """Returns the tokens that a request leaves KV for."""
@@ -64,6 +62,15 @@ class Mending:
 
     def mended(self, request: int) -> Tokens:
         return self.tips[request].prefix(self._lengths[request])
+
+    def _mend_all(self) -> None:
+        self.edits: list[tuple[Edit, ...]] = []
+        self.tips: list[Branch] = []
+        self.matched: list[int] = []  # the tokens of each mended prompt that an earlier one has
+        self._lengths: list[int] = []
+        self._roots: dict[int, Branch] = collections.defaultdict(Branch)
+        for request, earlier in enumerate(self._closest if len(self._anchors) else ()):
+            self._mend(request, self._inherited(earlier, self.shared_tokens.item(request)))
 
     def _inherited(self, earlier: int, shared_tokens: int) -> tuple[Edit, ...]:
         """Returns the edits of an earlier request that lie well within the prefix shared with it."""
@@ -93,16 +100,18 @@ class Mending:
     ) -> tuple[Edit, ...]:
         """Returns edits with which a request matches further than with these, or else these."""
         reached = matched - (edits[-1].shift if edits else 0)
-        best = edits
+        doubtful = None
         for kept, edit in self._candidates(request, original, edits, mended, branch, reached):
             gain = edit.end + edit.difference.equal_tokens - reached
             if gain < SHORT_TOKENS // 2 or len(original) + edit.shift > _MOST_GROWTH * len(original):
                 continue
-            if not edit.difference.is_doubtful:
+            if not edit.difference.is_doubtful or self._passages.is_fixed(original[edit.end :]):
                 return (*kept, edit)
-            if best is edits and reached - edit.start <= LONG_TOKENS:
-                best = (*kept, edit)
-        return best
+            if doubtful is None and reached - edit.start <= LONG_TOKENS:
+                doubtful = edit
+        if doubtful:
+            self._passages.note(branch.at(matched - SHORT_TOKENS), original[doubtful.end :])
+        return edits
 
     def _candidates(
         self, request: int, original: Tokens, edits: tuple[Edit, ...], mended: Tokens, branch: Branch, reached: int
@@ -117,7 +126,7 @@ class Mending:
                     kept, start, mended_start = unmended(edits, common_length(theirs, mended))
                     partings[earlier] = kept, start, mended_start, Parting(theirs[mended_start:], original[start:])
                 kept, start, mended_start, parting = partings[earlier]
-                if difference := (is_new and parting.reordering()) or parting.replacement(anchor - start):
+                if difference := (parting.difference if is_new else parting.replacement)(anchor - start):
                     end, mended_end = start + difference.later_tokens, mended_start + difference.earlier_tokens
                     yield kept, Edit(request, earlier, start, end, mended_start, mended_end, difference)
 
