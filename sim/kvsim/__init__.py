@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kvsim.api.checking import check
     from kvsim.api.comparing import break_even, compare, curve
     from kvsim.api.comparison import Comparison
+    from kvsim.api.explaining import Explanation, explain
     from kvsim.api.validating import Validation, validate
     from kvsim.fleet.dispatch import Arrival, ReplicaView
     from kvsim.fleet.routers import Router
@@ -28,6 +29,7 @@ __all__ = [
     "Check",
     "Comparison",
     "Evictor",
+    "Explanation",
     "InputError",
     "Policy",
     "QueueOrder",
@@ -44,6 +46,7 @@ __all__ = [
     "check",
     "compare",
     "curve",
+    "explain",
     "generate",
     "load_trace",
     "validate",
@@ -54,6 +57,7 @@ _MODULES = {
     "kvsim.api.checking": "check",
     "kvsim.api.comparing": "break_even compare curve",
     "kvsim.api.comparison": "Comparison",
+    "kvsim.api.explaining": "Explanation explain",
     "kvsim.api.validating": "Validation validate",
     "kvsim.fleet.dispatch": "Arrival ReplicaView",
     "kvsim.fleet.routers": "Router",

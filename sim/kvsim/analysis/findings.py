@@ -2,6 +2,8 @@
 
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import Search, search
+from kvsim.results.captions import Document
+from kvsim.results.explanation.tables import break_sentence, place_of
 from kvsim.results.differences import (
     MATTERS_POINTS,
     Difference,
@@ -44,12 +46,27 @@ class Findings:
         lru = lru_among(group)
         return None if lru is None or lru is result else difference(self._study.trace, result, lru)
 
-    def answer(self) -> list[str]:
-        """Returns the answer as sentences, of which the first is the headline."""
-        if not self.groups:
+    def answer(self, explanation: Document | None) -> list[str]:
+        """Returns the answer as sentences, of which the first is the headline. `explanation` is of the best row."""
+        if explanation is None:
             return ["Every simulation failed.", "The notes below say why."]
         group = most_telling(self.groups)
         best = best_online(group)
+        return self._on_break(best, explanation) + self._on_results(best, group)
+
+    def _on_break(self, best: Result, explanation: Document) -> list[str]:
+        """Names the largest break, if it is worth more than any policy gains on LRU."""
+        if not explanation["breaks"]:
+            return []
+        largest, gain = explanation["breaks"][0], self.against_lru(best)
+        points = 100 * largest["recoverable_tokens"] / explanation["trace"]["prompt_tokens"]
+        if points < max(MATTERS_POINTS, gain.points if gain else 0):
+            return []
+        place = place_of(largest["position"], largest["field"])
+        headline = f"A break in the prompts at {place} costs up to {points:.1f} points, more than any policy tried wins."
+        return [headline, break_sentence(largest, explanation)]
+
+    def _on_results(self, best: Result, group: list[Result]) -> list[str]:
         if best.hits.ceiling_hit_rate == best.hits.hit_rate == 0:
             return ["No policy can help: the trace shows no shared prefix.", *self._between_setups()]
         if len(self._study.values["policy"]) == 1 and (between := self._between_setups()):

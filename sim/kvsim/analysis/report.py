@@ -1,9 +1,10 @@
 """Runs the simulations that a report needs beyond its study: LRU, the offline bound and the capacity curves."""
 
+from kvsim.analysis.explanation.explain import diagnose
 from kvsim.analysis.findings import Findings
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import capacity_range
-from kvsim.results.differences import Conclusions, most_telling
+from kvsim.results.differences import Conclusions, best_online, most_telling
 from kvsim.results.study import Study
 from kvsim.simulation.result import Result
 from kvsim.sweep import Sweep
@@ -14,7 +15,9 @@ _CURVE_POINTS = 7
 def conclude(study: Study, sweep: Sweep) -> Conclusions:
     findings = Findings(study, sweep)
     gaps = [findings.against_lru(point) if isinstance(point, Result) else None for point in study.points]
-    return Conclusions(findings.answer(), gaps, _curves(study, findings, sweep))
+    best = best_online(most_telling(findings.groups)) if findings.groups else None
+    explanation = best and diagnose(study.trace, best).document()
+    return Conclusions(findings.answer(explanation), gaps, _curves(study, findings, sweep), explanation)
 
 
 def _curves(study: Study, findings: Findings, sweep: Sweep) -> Study:

@@ -120,8 +120,8 @@ class CompareKeywords(SettingKeywords, ReadingKeywords, RunningKeywords, total=F
     """All that `compare` and `curve` take by name."""
 
 
-class ValidateKeywords(SettingKeywords, ReadingKeywords, total=False):
-    """All that `validate` takes by name."""
+class SingleRunKeywords(SettingKeywords, ReadingKeywords, total=False):
+    """All that `explain` and `validate` take by name."""
 
     progress: One[bool]
 

@@ -8,30 +8,24 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from kvsim.analysis.validation.replay import check_fittable, replay_measured
-from kvsim.api.comparing import COMPARE_OPTIONS
-from kvsim.api.keywords import ValidateKeywords, lists_keywords
-from kvsim.api.plan import Plan
+from kvsim.api.keywords import SingleRunKeywords, lists_keywords
+from kvsim.api.single_run import SINGLE_RUN_OPTIONS, SingleRunPlan
 from kvsim.config.settings import SETTINGS
 from kvsim.costs.host import Host
 from kvsim.results.validation import tables
 from kvsim.results.validation.agreement import Agreement
-from kvsim.sweep import SWEEP_OPTIONS
-from kvsim_base.errors import InputError, unknown
+from kvsim_base.errors import InputError
 from kvsim_base.files import check_writable, write_text
-from kvsim_base.notes import warning
 from kvsim_base.options import under_own_names
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Path = str | os.PathLike[str]
-VALIDATE_OPTIONS = {
-    name: one for name, one in COMPARE_OPTIONS.items() if name == "progress" or name not in SWEEP_OPTIONS
-}
 
 
-@lists_keywords(VALIDATE_OPTIONS)
-def validate(trace: object, *, fit: Path | bool | None = None, **settings: Unpack[ValidateKeywords]) -> Validation:
+@lists_keywords(SINGLE_RUN_OPTIONS)
+def validate(trace: object, *, fit: Path | bool | None = None, **settings: Unpack[SingleRunKeywords]) -> Validation:
     """Replays what a real server did, and sets its measured hit rate and latencies beside the simulated ones.
 
     The trace is a result of vLLM's or SGLang's benchmark, or any other whose requests have a `ttft_ms`, an `e2e_ms` or
@@ -48,7 +42,7 @@ def validate(trace: object, *, fit: Path | bool | None = None, **settings: Unpac
     return validation
 
 
-class ValidationPlan(Plan):
+class ValidationPlan(SingleRunPlan):
     """A validation between the checking of its options and its run."""
 
     defaults: ClassVar = {"mode": "serving", "policy": "lru"}
@@ -56,21 +50,14 @@ class ValidationPlan(Plan):
     def __init__(self, trace: object, options: Mapping[str, object], fits: bool) -> None:
         if trace is None:
             raise InputError("no trace was named; give a file with a server's measurements")
-        for name in options:
-            if name not in VALIDATE_OPTIONS:
-                raise unknown("setting", name, VALIDATE_OPTIONS)
-        super().__init__(trace, options)
-        if len(self._grid) > 1:
-            raise InputError("a validation is of one server; give each setting one value")
+        super().__init__(trace, options, "a validation")
         if fits:
-            check_fittable(self._grid[0])
+            check_fittable(self.settings)
         self._fits = fits
 
     def replay(self) -> Validation:
-        sweep, (settings,) = self._sweep(), self._grid
-        notes = sweep.notes + [warning(text) for plugin in settings.plugins() for text in plugin.warnings]
-        agreement = replay_measured(sweep.runner.trace, settings, self._fits, self._running.progress, notes)
-        return Validation(agreement, self.inputs)
+        trace, notes = self.load()
+        return Validation(replay_measured(trace, self.settings, self._fits, self.shows_progress, notes), self.inputs)
 
 
 class Validation:

@@ -3,6 +3,7 @@
 import copy
 
 from kvsim.cache.interface import UNSERVABLE, PrefixCache
+from kvsim.cache.watch import EvictionWatch
 from kvsim_policies.marconi import Marconi
 from kvsim_policies.support.tree import Node, new_root
 from kvsim_traces.blocks import Lane, Request
@@ -19,6 +20,7 @@ class MarconiCache(PrefixCache):
     ) -> None:
         self.policy = policy
         self.used_bytes = 0
+        self.watch = EvictionWatch()
         self._requests = requests
         self._sizes = capacity_bytes, state_bytes, token_bytes
         self._repaired = policy is not None and policy.variant != "released"
@@ -42,7 +44,7 @@ class MarconiCache(PrefixCache):
         if (excess_bytes := self.used_bytes + needed_bytes - capacity_bytes) > 0:
             self._clock += 1
             self._tune_at = self._tune_at or (self.policy.bootstrap * (request.index + 1) if self.policy else 0)
-            if not self._evict(excess_bytes, set(entered) if self._repaired else set()) and self._repaired:
+            if not self._evict(excess_bytes, set(entered) if self._repaired else set(), request) and self._repaired:
                 return hit_tokens  # the states along its own path leave it no room
         self._insert(path, length)
         return hit_tokens
@@ -86,7 +88,7 @@ class MarconiCache(PrefixCache):
             last.adopt(Node(path, shared, length, self._clock))
             self.used_bytes += state_bytes + (length - shared) * token_bytes
 
-    def _evict(self, goal_bytes: int, spared: set[Node]) -> bool:
+    def _evict(self, goal_bytes: int, spared: set[Node], request: Request) -> bool:
         """Frees this many bytes if it can, and returns whether it did."""
         _, state_bytes, token_bytes = self._sizes
         most_children = 1 if self.policy else 0
@@ -98,6 +100,7 @@ class MarconiCache(PrefixCache):
                 victim = self.policy.victim(nodes, self._clock, state_bytes, token_bytes)
             else:
                 victim = min(nodes, key=lambda node: node.tick)
+            self.watch.evicted(victim.lane, victim.lo, victim.hi, request.arrival_ns, request.index)
             self.used_bytes -= state_bytes
             goal_bytes -= state_bytes
             if victim.children:  # it gives up its state alone

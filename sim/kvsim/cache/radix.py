@@ -8,6 +8,7 @@ from kvsim.cache.clock import Clock
 from kvsim.cache.interface import UNSERVABLE, PrefixCache
 from kvsim.cache.pool.heap import RunHeap, checked_rank
 from kvsim.cache.sequence import Sequence
+from kvsim.cache.watch import NOBODY, EvictionWatch
 from kvsim_policies.contract import Policy, hook
 from kvsim_policies.request import RequestListener
 from kvsim_policies.support.tree import Node, new_root
@@ -21,6 +22,7 @@ class RadixCache(PrefixCache):
         self.block_size = block_size
         self.capacity_blocks = capacity
         self.requests = requests
+        self.watch = EvictionWatch()
         self.step = 0
         self._evicted_blocks = 0
         self._empty = capacity
@@ -45,7 +47,7 @@ class RadixCache(PrefixCache):
         path = request.tip.path()
         hit = self._walk(path, (request.prompt_tokens - 1) // size)
         self._lock(hit)
-        self.evict_for(needed - hit.hi)
+        self.evict_for(needed - hit.hi, request.index)
         last = self._insert(path, tokens // size, 0)
         self._unlock(hit)
         self._offer(last)
@@ -70,13 +72,14 @@ class RadixCache(PrefixCache):
     def blocks_for(self, tokens: int) -> int:
         return (tokens + self.block_size - 1) // self.block_size
 
-    def evict_for(self, blocks: int) -> None:
+    def evict_for(self, blocks: int, request: int = NOBODY) -> None:
         """Evicts leaves until this many blocks are empty, or no leaf can go."""
         while self._empty < blocks and self._leaves.runs:
             leaf = self._leaves.runs[0]
             assert isinstance(leaf, Node)
             parent = leaf.above
             self._leaves.remove(leaf)
+            self.watch.evicted(leaf.lane, leaf.lo, leaf.hi, self._time_ns(), request)
             leaf.detach()
             self._empty += leaf.blocks
             self._idle -= leaf.blocks
@@ -92,6 +95,9 @@ class RadixCache(PrefixCache):
         assert self.free_blocks() == self.capacity_blocks
         assert self._idle == sum(node.blocks for node in nodes)
         assert all(node.refs == 0 and node.is_candidate != bool(node.children) for node in nodes)
+
+    def _time_ns(self) -> int:
+        return self._now_ns
 
     def _walk(self, path: list[Lane], limit: int) -> Node:
         """Refreshes the nodes along a path, and returns the last, split where the path leaves it.
@@ -212,6 +218,9 @@ class ServingRadixCache(RadixCache):
         self._empty += sequence.allocated_tokens // self.block_size - locked.hi
         sequence.allocated_tokens = 0
         self._unlock(locked)
+
+    def _time_ns(self) -> int:
+        return self.clock.now_ns
 
     def _path_of(self, sequence: Sequence) -> list[Lane]:
         """Also notes who is about to walk the tree, and when."""

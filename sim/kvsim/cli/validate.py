@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kvsim.api.validating import VALIDATE_OPTIONS, ValidationPlan
+from kvsim.api.single_run import SINGLE_RUN_OPTIONS
+from kvsim.api.validating import ValidationPlan
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import deliver, show, tell
 from kvsim.results.tables import as_json
@@ -21,7 +22,7 @@ _FLAGS = [
 _FILE = Argument("file", "+", "A benchmark's result, or a trace whose rows have ttft_ms, e2e_ms or cached_tokens.")
 
 
-@command(_FILE, _FLAGS, VALIDATE_OPTIONS)
+@command(_FILE, _FLAGS, SINGLE_RUN_OPTIONS)
 def validate(file: list[str], fit: str | None, format: str, report: str | None, **options: Any) -> int:
     """Replay what a real server did, and set its hit rate and latencies beside the simulated ones.
 

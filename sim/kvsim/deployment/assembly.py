@@ -13,6 +13,7 @@ from kvsim.cache.tiers.chunk_store import ChunkStore
 from kvsim.cache.tiers.copies import Link
 from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
+from kvsim.cache.watch import Eviction, EvictionWatch, PromptWatch
 from kvsim.costs.step import HostCost, StepCost
 from kvsim.deployment.deployment import Deployment
 from kvsim.deployment.foresight import group_needs
@@ -48,6 +49,8 @@ class Assembly:
         """The order in which an offline policy is told that requests come, if not that of the trace."""
         self.resume_tokens: Column | None = None
         """With layer groups, where an offline policy is told that each request will resume."""
+        self.evictions: list[Eviction] = []
+        """Those of the blocks of the replay's watched request."""
         self._uses: dict[int, Uses] = {}  # by the blocks in a chunk
         self._shared_store: ChunkStore | None = None
         self._shared: dict[str, tuple[Tier, Link, Link]] = {}
@@ -90,8 +93,16 @@ class Assembly:
             return RequestHooks(listener, policy.on_arrival, policy.on_admit, self.replay.facts)
         return listener
 
-    def pool(self, policy: Policy, capacity_blocks: int, replica: int | None) -> BlockPool:
-        return BlockPool(capacity_blocks, policy, self.clock, self.start(policy, capacity_blocks, replica))
+    def watch(self, tier: str, replica: int | None, chunk_blocks: int = 1) -> EvictionWatch:
+        """What must hear of one cache's evictions."""
+        if (request := self.replay.watched_request) is None:
+            return EvictionWatch()
+        return PromptWatch(self.replay.chunks(chunk_blocks), request, tier, replica, self.evictions)
+
+    def pool(self, policy: Policy, capacity_blocks: int, replica: int | None, tier: str = "gpu") -> BlockPool:
+        pool = BlockPool(capacity_blocks, policy, self.clock, self.start(policy, capacity_blocks, replica))
+        pool.watch = self.watch(tier, replica)
+        return pool
 
     def gpu_pool(self, replica: int) -> BlockPool:
         return self.pool(self.settings.policy.new(), self.deployment.capacity_blocks, replica)
@@ -119,8 +130,9 @@ class Assembly:
         for name in ["swaps", *(f"{kind.name}_hit_tokens" for kind in TIERS)]:
             self.records.column(name)  # results have these under either rules
         policy, chunks = settings.cpu_policy.new(), self.deployment.tiers[0].cache_blocks // settings.cpu_chunk_blocks
-        requests = self.start(policy, chunks, None if settings.cpu_shared else replica, settings.cpu_chunk_blocks)
-        pool = ChunkPool(chunks, policy, self.clock, requests)
+        owner = None if settings.cpu_shared else replica
+        pool = ChunkPool(chunks, policy, self.clock, self.start(policy, chunks, owner, settings.cpu_chunk_blocks))
+        pool.watch = self.watch("cpu", owner, settings.cpu_chunk_blocks)
         store = ChunkStore(pool, policy if isinstance(policy, TierPolicy) else None, settings.cpu_store_threshold)
         if settings.cpu_shared:
             self._shared_store = store
@@ -172,7 +184,7 @@ class Assembly:
 
     def _new_tier(self, plan: TierPlan, replica: int | None) -> Tier:
         policy = self.settings.cpu_policy.new() if plan.cache_blocks else NoCache()
-        return Tier(self.pool(policy, plan.pool_blocks, replica))
+        return Tier(self.pool(policy, plan.pool_blocks, replica, plan.name))
 
     def _future(self, replica: int | None, chunk_blocks: int) -> Future:
         serving = self.settings.mode == "serving"

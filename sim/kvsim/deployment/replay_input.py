@@ -17,25 +17,27 @@ from kvsim_traces.trace import Column, Trace, previous_turn, scale_ns
 class ReplayInput:
     """Makes each of its views of the trace when that is first asked for."""
 
-    def __init__(self, trace: Trace, settings: Settings) -> None:
+    def __init__(self, trace: Trace, settings: Settings, watched_request: int | None = None) -> None:
+        self.watched_request = watched_request
+        """A simulation notes when the blocks of this request's prompt are evicted."""
         self.key = self.key_of(settings)
         self.trace = trace.head(settings.limit)
         if self.trace.duration_s / settings.speedup > 1e9:
             raise InputError(f"--speedup {settings.speedup:g} stretches the trace past 30 years; raise it")
-        self.blocks = self.trace.blocks(plan_layout(settings).block_size, settings.speedup, _lookahead_tokens(settings))
+        self.blocks = self.trace.blocks(plan_layout(settings).block_size, settings.speedup, lookahead_tokens(settings))
         self.ceilings: dict[object, Column] = {}
         self._speedup = settings.speedup
         self._chunked = {1: self.blocks}
 
     @staticmethod
     def key_of(settings: Settings) -> object:
-        return settings.limit, plan_layout(settings).block_size, settings.speedup, _lookahead_tokens(settings)
+        return settings.limit, plan_layout(settings).block_size, settings.speedup, lookahead_tokens(settings)
 
     def chunks(self, chunk_blocks: int) -> BlockedTrace:
         """The trace cut into chunks of several blocks."""
         if chunk_blocks not in self._chunked:
-            chunk_tokens, lookahead_tokens = chunk_blocks * self.blocks.block_size, self.blocks.lookahead_tokens
-            self._chunked[chunk_blocks] = self.trace.blocks(chunk_tokens, self._speedup, lookahead_tokens)
+            chunk_tokens = chunk_blocks * self.blocks.block_size
+            self._chunked[chunk_blocks] = self.trace.blocks(chunk_tokens, self._speedup, self.blocks.lookahead_tokens)
         return self._chunked[chunk_blocks]
 
     @functools.cached_property
@@ -68,6 +70,6 @@ class ReplayInput:
         return dict(zip(before.tolist(), zip(turns.tolist(), delays_ns.tolist(), strict=True), strict=True))
 
 
-def _lookahead_tokens(settings: Settings) -> int:
+def lookahead_tokens(settings: Settings) -> int:
     """A drafter that keeps KV has seen the token after each block, so vLLM puts that into the block's name."""
     return int(settings.mode == "serving" and settings.speculative is not None and settings.speculative.keeps_kv)

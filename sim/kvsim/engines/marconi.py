@@ -46,7 +46,9 @@ class MarconiEngine(Engine):
         if policy := _as_marconi(assembly.settings.policy.new()):
             assembly.start(policy, memory.capacity_blocks, replica)
         sizes = memory.capacity_bytes, assembly.settings.model.state_bytes_at_16_bits, memory.block_bytes
-        return MarconiCache(assembly.replay.blocks.requests, *sizes, policy)
+        cache = MarconiCache(assembly.replay.blocks.requests, *sizes, policy)
+        cache.watch = assembly.watch("gpu", replica)
+        return cache
 
 
 def _as_marconi(policy: Policy) -> Marconi | None:

@@ -62,13 +62,16 @@ class SglangEngine(Engine):
     def cache(self, assembly: Assembly, replica: int) -> RadixCache:
         policy, blocks = assembly.settings.policy.new(), assembly.deployment.capacity_blocks
         requests = assembly.start(policy, blocks, replica)
-        return RadixCache(assembly.settings.block_size, blocks, policy, requests)
+        cache = RadixCache(assembly.settings.block_size, blocks, policy, requests)
+        cache.watch = assembly.watch("gpu", replica)
+        return cache
 
     def scheduler(self, assembly: Assembly, replica: int) -> SglangScheduler:
         settings = assembly.settings
         policy, blocks = settings.policy.new(), assembly.deployment.capacity_blocks
         requests = assembly.start(policy, blocks, replica)
         cache = ServingRadixCache(settings.block_size, blocks, policy, requests, assembly.clock)
+        cache.watch = assembly.watch("gpu", replica)
         parts = SglangParts(
             trace=assembly.replay.blocks,
             queue=_queue(assembly, cache),

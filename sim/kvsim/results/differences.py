@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvsim.results.captions import Document
 from kvsim.results.study import Study
 from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
@@ -41,6 +42,8 @@ class Conclusions:
     against_lru: list[Difference | None]
     """One for each point of the study."""
     curves: Study
+    explanation: Document | None
+    """Of the misses of the row that the answer is about."""
 
 
 def time_windows(trace: Trace, result: Result) -> Column:

@@ -6,6 +6,7 @@ from mypy_extensions import i64
 
 from kvsim.cache.radix import ServingRadixCache
 from kvsim.cache.records import NEVER
+from kvsim.cache.watch import NOBODY
 from kvsim.costs.step import Batch, StepCost
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.job import Job
@@ -195,7 +196,8 @@ class SglangScheduler(Scheduler):
         """With blocks of several tokens, SGLang evicts for a spare block for each request."""
         cache = self._cache
         spare_blocks = len(step.chunks) if cache.block_size > 1 else 0
-        cache.evict_for(cache.blocks_for(step.batch.tokens) + spare_blocks)
+        taker = step.chunks[0].job.request.index if len(step.chunks) == 1 else NOBODY
+        cache.evict_for(cache.blocks_for(step.batch.tokens) + spare_blocks, taker)
         for chunk in step.chunks:
             cache.grow(chunk.job, chunk.end_token)
         self._prefills_in_flight += 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from kvsim.cache.interface import UNSERVABLE, PrefixCache
 from kvsim.cache.records import NEVER
+from kvsim.cache.watch import Eviction
 from kvsim.config.settings import SETTINGS
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.replay_input import ReplayInput
@@ -31,6 +32,8 @@ class Outcome:
     requests: dict[str, Column]
     totals: dict[str, float] = field(default_factory=dict)
     timeline: dict[str, Any] = field(default_factory=dict)
+    evictions: list[Eviction] = field(default_factory=list)
+    """Of the blocks of a watched request, in order."""
 
 
 def simulate(replay: ReplayInput, scenario: Scenario, progress: Progress = lambda _: None) -> Outcome:
@@ -75,7 +78,9 @@ def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> 
         progress(len(hits))
     hit_tokens = np.fromiter(hits, np.int64, len(hits))
     columns = {"hit_tokens": np.maximum(hit_tokens, 0), "unservable": hit_tokens == UNSERVABLE}
-    return Outcome(columns | _recorded(assembly), _totals(caches) | assembly.traffic(None))
+    return Outcome(
+        columns | _recorded(assembly), _totals(caches) | assembly.traffic(None), evictions=assembly.evictions
+    )
 
 
 def _routed(assembly: Assembly, caches: list[PrefixCache]) -> Callable[[list[Request]], list[int]]:
@@ -95,7 +100,8 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     settings, assembly = scenario.settings, _assembly(replay, scenario)
     log, clock = assembly.log, assembly.clock
     schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
-    replicas = [Replica(scheduler, assembly.host_cost, clock, settings.decode_jump) for scheduler in schedulers]
+    jumps = settings.decode_jump and replay.watched_request is None  # a jump would evict later than its steps do
+    replicas = [Replica(scheduler, assembly.host_cost, clock, jumps) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
     cluster = Cluster(replicas, dispatcher, replay.blocks.requests, replay.next_turns, log, clock)
     cluster.run(progress)
@@ -109,7 +115,8 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     }
     totals |= assembly.traffic(int(requests["finish_ns"].max()))
     time_ns, *sums = np.array(cluster.samples).T
-    return Outcome(requests, totals, dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True)))
+    timeline = dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True))
+    return Outcome(requests, totals, timeline, assembly.evictions)
 
 
 def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:

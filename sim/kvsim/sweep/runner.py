@@ -23,8 +23,9 @@ class Interruption(Exception):
 class Runner:
     """Simulates on one trace. It keeps the latest replay input, which neighbouring scenarios nearly always share."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, watched_request: int | None = None) -> None:
         self.trace = trace
+        self._watched_request = watched_request
         self._replay_input: ReplayInput | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Trace]]:
@@ -35,7 +36,7 @@ class Runner:
         replay_input = self._replay_input  # another thread may replace it
         if replay_input is None or replay_input.key != ReplayInput.key_of(settings):
             with gc_paused():
-                replay_input = self._replay_input = ReplayInput(self.trace, settings)
+                replay_input = self._replay_input = ReplayInput(self.trace, settings, self._watched_request)
         return replay_input
 
     def run(self, scenario: Scenario, progress: Progress = lambda _: None) -> Result:

@@ -85,7 +85,7 @@ class SparseGroup(LayerGroup):
         return min(boundary, sequence.junction_blocks) if position < sequence.junction_blocks else boundary
 
     def take(self, table: SparseTable, blocks: i64) -> None:
-        self.pool.take(blocks)
+        self.pool.take(blocks, table.request)
         table.uncached_blocks += blocks
 
     def give_back(self, table: SparseTable, blocks: i64) -> None:

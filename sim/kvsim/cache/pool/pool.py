@@ -8,6 +8,7 @@ from kvsim.cache.clock import Clock
 from kvsim.cache.pool.heap import RunQueue, checked_rank
 from kvsim.cache.pool.index import Cursor, RunIndex
 from kvsim.cache.pool.table import BlockTable
+from kvsim.cache.watch import NOBODY, EvictionWatch
 from kvsim_policies.contract import Policy, PolicyError, hook
 from kvsim_policies.request import RequestListener
 from kvsim_policies.run import Candidates, Release, Run
@@ -38,6 +39,8 @@ class BlockPool:
         self.step = 0  # the engine's steps so far, which the pool's owner counts
         self.requests = requests  # the owner tells it of arrivals and admissions, for the policy
         self.evictions = EvictionListener()
+        self.watch = EvictionWatch()
+        self._taker = NOBODY  # the request for which room is being made
         self.index = RunIndex()
         self._queues = [RunQueue(hook(policy, "reclaim") is None) for _ in range(max(int(policy.queues), 1))]
         self._cursor = Cursor()
@@ -80,15 +83,15 @@ class BlockPool:
 
     def grow(self, table: BlockTable, end: int) -> None:
         """Extends a table with blocks that are not cached yet. The caller has seen that enough are free."""
-        self.take(end - table.end)
+        self.take(end - table.end, table.request)
         table.end = end
 
-    def take(self, blocks: int) -> None:
-        """Hands out empty blocks, evicting if need be."""
+    def take(self, blocks: int, request: int) -> None:
+        """Hands a request empty blocks, evicting if need be."""
         if blocks > self.empty_blocks:
             self.expire()
         if blocks > self.empty_blocks:
-            self._make_room(blocks - self.empty_blocks)
+            self._make_room(blocks - self.empty_blocks, request)
         self.empty_blocks -= blocks
         self.free_blocks -= blocks
 
@@ -297,7 +300,12 @@ class BlockPool:
             if parent._idle_children == 0 and parent.refs == 0 and not parent.is_candidate and parent.lo < parent.hi:
                 self._queue(parent.queue).push(parent)
 
-    def _make_room(self, blocks: int) -> None:
+    def _make_room(self, blocks: int, request: int) -> None:
+        self._taker = request
+        self._empty(blocks)
+        self._taker = NOBODY
+
+    def _empty(self, blocks: int) -> None:
         goal = self.empty_blocks + blocks
         if self._reclaim is None:
             for queue in self._queues:
@@ -311,6 +319,7 @@ class BlockPool:
 
     def _evict(self, run: Run, lo: int, hi: int, expired: bool = False) -> None:
         self.evictions.evicted(run, lo, hi, expired)
+        self.watch.evicted(run.lane, lo, hi, self.clock.now_ns, self._taker)
         if run.lo < lo and hi < run.hi:
             run = self._split(run, hi)
         if self._on_evict is not None:

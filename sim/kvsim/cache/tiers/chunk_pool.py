@@ -79,11 +79,11 @@ class ChunkPool(BlockPool):
                 if self._go_idle(run, request, True) and not self.is_vllms_own:
                     self._join_to_parent(run)
 
-    def insert(self, spans: list[Span], born: int, tick: int) -> list[Run]:
+    def insert(self, spans: list[Span], born: int, tick: int, request: int) -> list[Run]:
         """Adds absent chunks as pinned runs, evicting if need be. The caller has seen that enough are free."""
         chunks = length_of(spans)
         if chunks > self.empty_blocks:
-            self._make_room(chunks - self.empty_blocks)
+            self._make_room(chunks - self.empty_blocks, request)
         self.empty_blocks -= chunks
         self.free_blocks -= chunks
         runs = [Run(span.lane, span.lo, span.hi, born) for span in spans]

@@ -150,7 +150,7 @@ class ChunkStore:
 
     def _insert(self, visit: Visit, spans: list[Span]) -> Transfer:
         born = self._draw()
-        runs = self.pool.insert(spans, born, visit.tick)
+        runs = self.pool.insert(spans, born, visit.tick, visit.request)
         self._being_written.add(born)
         if self.pool.counts_hits:
             visit.inserted.add(spans)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kvsim.results import chart, page
 from kvsim.results.chart import Chart, Look
+from kvsim.results.single_run import setup_lines
 from kvsim.results.validation import tables
 from kvsim.results.validation.agreement import Agreement
 from kvsim.results.validation.pairing import LATENCIES, Pairing, Values
@@ -39,7 +40,7 @@ def render_report(agreement: Agreement) -> str:
         warnings=[str(note) for note in notes if note.level is not Level.NOTE],
         sections=tables.sections(document),
         plots=plots,
-        setup=tables.setup_lines(document),
+        setup=setup_lines(document),
         notes=[str(note) for note in notes if note.level is Level.NOTE],
     )
 

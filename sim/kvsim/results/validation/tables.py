@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from kvsim.results.captions import Document, conventions
+from kvsim.results.captions import Document
 from kvsim.results.escaping import terminal_text
 from kvsim.results.grids import aligned
-from kvsim.results.tables import format_capacity, notebook_table
+from kvsim.results.single_run import setup_lines
+from kvsim.results.tables import notebook_table
 from kvsim.results.validation.pairing import LATENCIES, STATISTICS
 from kvsim_base.units import format_ms
 
@@ -52,11 +53,6 @@ def headline(document: Document) -> str:
         return f"The simulated hit rate is off by {figures['hit_rate']['error_points']:+.2f} points."
     whose = "On requests left out of the fit, the" if fit else "The"
     return f"{whose} simulated mean is off by {', '.join(errors)}."
-
-
-def setup_lines(document: Document) -> list[str]:
-    (result,) = document["results"]
-    return [*conventions(document), f"Pool: {format_capacity(result['capacity_bytes'])}, under {result['policy']}"]
 
 
 def as_text(document: Document) -> str:

@@ -1,0 +1,1 @@
+"""Works out why prompt tokens missed the cache."""

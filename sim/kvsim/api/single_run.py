@@ -1,0 +1,37 @@
+"""The plan of a command that looks closely at one simulation."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from kvsim.api.comparing import COMPARE_OPTIONS
+from kvsim.api.plan import Plan
+from kvsim.sweep import SWEEP_OPTIONS
+from kvsim_base.errors import InputError, unknown
+from kvsim_base.notes import Note, warning
+from kvsim_traces.trace import Trace
+
+SINGLE_RUN_OPTIONS = {
+    name: one for name, one in COMPARE_OPTIONS.items() if name == "progress" or name not in SWEEP_OPTIONS
+}
+
+
+class SingleRunPlan(Plan):
+    """Takes the options of `compare`, with one value for each setting."""
+
+    defaults: ClassVar[dict[str, object]] = {"policy": "lru"}
+
+    def __init__(self, trace: object, options: Mapping[str, object], what: str) -> None:
+        for name in options:
+            if name not in SINGLE_RUN_OPTIONS:
+                raise unknown("setting", name, SINGLE_RUN_OPTIONS)
+        super().__init__(trace, options)
+        if len(self._grid) > 1:
+            raise InputError(f"{what} is of one server; give each setting one value")
+        (self.settings,) = self._grid
+        self.shows_progress = self._running.progress
+
+    def load(self) -> tuple[Trace, list[Note]]:
+        """Gets the trace, and the notes that the user is due so far."""
+        sweep = self._sweep()
+        plugins = self.settings.plugins()
+        return sweep.runner.trace, sweep.notes + [warning(text) for plugin in plugins for text in plugin.warnings]

@@ -1,0 +1,1 @@
+"""Why prompt tokens missed the cache, as data and as text."""

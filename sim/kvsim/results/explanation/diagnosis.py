@@ -1,0 +1,38 @@
+"""Why the prompt tokens of one simulation missed."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from kvsim.results.captions import Document
+from kvsim.results.explanation.causes import CAUSES
+from kvsim.results.study import Study
+from kvsim.simulation.result import Result
+from kvsim_base.notes import Note
+from kvsim_traces.breaks import Break
+from kvsim_traces.trace import Column, Trace
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    trace: Trace
+    result: Result
+    missed_tokens: dict[str, Column]
+    """By cause, for each request."""
+    counted: slice
+    """The requests after the warm-up."""
+    breaks: list[Break] | None
+    """None where the trace has neither token ids nor text."""
+    request: Document | None
+    notes: list[Note]
+
+    def document(self) -> Document:
+        hits, study = self.result.hits, Study(self.trace, [self.result], self.notes).document()
+        return study | {
+            "prompt_tokens": hits.prompt_tokens,
+            "hit_tokens": hits.hit_tokens,
+            "missed_tokens": {name: int(column[self.counted].sum()) for name, column in self.missed_tokens.items()},
+            "remedies": {name: cause.remedy(self.result.scenario) for name, cause in CAUSES.items()},
+            "searched_for_breaks": self.breaks is not None,
+            "breaks": [dataclasses.asdict(one) | {"example": list(one.example)} for one in self.breaks or ()],
+            **({"request": self.request} if self.request else {}),
+        }
