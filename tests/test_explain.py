@@ -36,7 +36,11 @@ def test_a_prompt_that_parts_inside_a_block(tmp_path):
 
 def test_a_prompt_that_was_pushed_out():
     trace = trace_of([row([1, 2, 3, 4]), row([5, 6, 7], at=1000), row([1, 2, 3, 4, 8], at=2000)])
-    assert causes(trace, 2, capacity="5blocks", async_scheduling=False) == {"hit_tokens": 32, "evicted": 32, "never_seen": 16}
+    assert causes(trace, 2, capacity="5blocks", async_scheduling=False) == {
+        "hit_tokens": 32,
+        "evicted": 32,
+        "never_seen": 16,
+    }
 
 
 def test_a_prompt_that_went_to_the_other_replica():
@@ -148,3 +152,21 @@ def test_the_command(kvsim_cli, tmp_path):
     for wrong, words in (("--request=2", "give 0 to 1"), ("--policy=lru,arc", "one value")):
         done = kvsim_cli("explain", *flags, wrong)
         assert (done.code, words in done.err) == (2, True)
+
+
+def stamped_prompts(stamps):
+    """A system prompt of 400 tokens with a stamp at its token 20, and then a question of its own."""
+    rng = random.Random(0)
+    system = rng.choices(range(1000), k=400)
+    return [[*system[:20], stamp, *system[20:], *rng.choices(range(1000), k=30)] for stamp in stamps]
+
+
+def test_a_break_is_in_the_json_and_leads_the_report(tmp_path):
+    stamped = token_trace(tmp_path, stamped_prompts(range(2000, 2030)))
+    (found,) = json.loads(json.dumps(kvsim.explain(stamped).to_dict()))["breaks"]
+    assert (found["position"], found["requests"], found["recoverable_tokens"]) == (20, 29, 29 * (400 - 16))
+    kvsim.compare(stamped, "lru,arc").report(tmp_path / "stamped.html")
+    kvsim.compare(token_trace(tmp_path, stamped_prompts([2000] * 30)), "lru,arc").report(tmp_path / "steady.html")
+    pages = [(tmp_path / f"{name}.html").read_text() for name in ("stamped", "steady")]
+    assert ["<h1>A break in the prompts at token 20 " in page for page in pages] == [True, False]
+    assert "There is no break" in pages[1]

@@ -3,7 +3,6 @@
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import Search, search
 from kvsim.results.captions import Document
-from kvsim.results.explanation.tables import break_sentence, place_of
 from kvsim.results.differences import (
     MATTERS_POINTS,
     Difference,
@@ -14,6 +13,7 @@ from kvsim.results.differences import (
     lru_among,
     most_telling,
 )
+from kvsim.results.explanation.tables import break_sentence, place_of
 from kvsim.results.study import Study
 from kvsim.results.tables import format_capacity
 from kvsim.simulation.result import Result
@@ -63,7 +63,9 @@ class Findings:
         if points < max(MATTERS_POINTS, gain.points if gain else 0):
             return []
         place = place_of(largest["position"], largest["field"])
-        headline = f"A break in the prompts at {place} costs up to {points:.1f} points, more than any policy tried wins."
+        headline = (
+            f"A break in the prompts at {place} costs up to {points:.1f} points, more than any policy tried wins."
+        )
         return [headline, break_sentence(largest, explanation)]
 
     def _on_results(self, best: Result, group: list[Result]) -> list[str]:

@@ -16,8 +16,9 @@ def conclude(study: Study, sweep: Sweep) -> Conclusions:
     findings = Findings(study, sweep)
     gaps = [findings.against_lru(point) if isinstance(point, Result) else None for point in study.points]
     best = best_online(most_telling(findings.groups)) if findings.groups else None
-    explanation = best and diagnose(study.trace, best).document()
-    return Conclusions(findings.answer(explanation), gaps, _curves(study, findings, sweep), explanation)
+    explanation = diagnose(study.trace, best).document() if best else None
+    explained = ", ".join(filter(None, [best.settings.policy.label, study.setup(best)])) if best else ""
+    return Conclusions(findings.answer(explanation), gaps, _curves(study, findings, sweep), explanation, explained)
 
 
 def _curves(study: Study, findings: Findings, sweep: Sweep) -> Study:

@@ -44,6 +44,8 @@ class Conclusions:
     curves: Study
     explanation: Document | None
     """Of the misses of the row that the answer is about."""
+    explained: str
+    """What tells that row from the others."""
 
 
 def time_windows(trace: Trace, result: Result) -> Column:

@@ -9,14 +9,15 @@ from kvsim.results import differences, page, tables, trace_summary
 from kvsim.results.break_even import verdict
 from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.differences import Conclusions, Difference
+from kvsim.results.explanation.tables import passages
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
 from kvsim.results.study import Study, distinct
 from kvsim_base.notes import Level
 
 _EXPLAINED = {
-    "misses": "Evicted: an unlimited cache would have hit. In a fleet that includes blocks on another replica. Partial "
-    "block: seen before, but only whole blocks hit, and a prompt's last token is always computed.",
+    "misses": "Evicted: one unlimited cache would have hit. Partial block: seen before, and that cache misses too. The "
+    "next section splits both further.",
     "pool": "Idle cached blocks count as free, as in vLLM's own gauge.",
 }
 
@@ -38,6 +39,7 @@ def render_report(study: Study, conclusions: Conclusions) -> str:
         matters_points=differences.MATTERS_POINTS,
         scope=plots.scope,
         plots=[page.embedded(figure, _EXPLAINED.get(kind)) for kind, figure in plots.all().items()],
+        explanation=passages(conclusions.explanation, conclusions.explained) if conclusions.explanation else [],
         break_even=_break_even(study),
         trace_facts=trace_summary.facts(summary),
         trace_spreads=trace_summary.spreads(summary),

@@ -33,7 +33,8 @@ def missed_tokens(trace: Trace, result: Result) -> dict[str, Column]:
 
     def in_blocks(tokens: Column) -> Column:
         size = result.scenario.memory.block_size
-        return np.minimum(tokens - lookahead_tokens(result.settings), prompts - 1) // size * size
+        usable: Column = np.minimum(tokens - lookahead_tokens(result.settings), prompts - 1)
+        return usable - usable % size
 
     limits = {
         "evicted": np.minimum(in_blocks(here), resumable),
