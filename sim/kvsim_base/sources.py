@@ -146,7 +146,7 @@ def open_source(path: str | os.PathLike[str]) -> Source:
     if not os.path.exists(file):
         folder = file.parent
         nearby = sorted(entry for entry in os.listdir(folder) if entry[0] != ".") if os.path.isdir(folder) else []
-        hint = f"{folder} holds: {_first_names(nearby, 12)}" if nearby else "check the path"
+        hint = f"{folder} holds: {first_names(nearby, 12)}" if nearby else "check the path"
         raise InputError(f"{path}: no such file; {hint}")
     if file.is_dir():
         raise InputError(f"{path}: is a folder; name a file in it")
@@ -172,7 +172,7 @@ def open_sources(path: str | os.PathLike[str], notes: list[str]) -> list[Source]
     if not data:
         raise InputError(f"{path}: holds no .jsonl, .json, .csv, .tsv or .parquet file; name the files themselves")
     if others := [name for name in names if name not in data]:
-        notes.append(f"Not read in {path}, as they are no data files: {_first_names(others, 5)}.")
+        notes.append(f"Not read in {path}, as they are no data files: {first_names(others, 5)}.")
     return [open_source(os.path.join(path, name)) for name in data]
 
 
@@ -197,5 +197,5 @@ def _decompressor(file: IO[bytes]) -> IO[bytes]:
     return file
 
 
-def _first_names(names: list[str], most: int) -> str:
+def first_names(names: list[str], most: int) -> str:
     return ", ".join(names if len(names) <= most else [*names[:most], "..."])

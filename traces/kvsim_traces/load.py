@@ -8,10 +8,11 @@ from typing import Any
 from kvsim_base.errors import InputError, brief, unknown
 from kvsim_base.garbage import gc_paused
 from kvsim_base.options import build
-from kvsim_base.sources import Source, open_sources
+from kvsim_base.sources import Source
 from kvsim_traces.formats import FORMATS
 from kvsim_traces.reading.assemble import assemble
 from kvsim_traces.reading.collector import Collector
+from kvsim_traces.reading.folders import files_of, without_empty
 from kvsim_traces.reading.options import READING, ReadOptions
 from kvsim_traces.reading.records import sample_of
 from kvsim_traces.reading.rows import Record
@@ -30,7 +31,7 @@ def load_trace(source: Any, *more: Any, **options: object) -> Trace:
     settings = build(ReadOptions, given)
     inputs = [*(source if isinstance(source, list | tuple) else [source]), *more]
     notes: list[str] = []
-    sources = [found for item in inputs for found in _open(item, notes)]
+    sources = without_empty([found for item in inputs for found in _open(item, notes)], notes)
     if not sources:
         raise InputError("no trace was named; give a file, a folder or a DataFrame")
     opened = [read_parquet(source) if source.is_parquet else source for source in sources]
@@ -51,19 +52,27 @@ def load_trace(source: Any, *more: Any, **options: object) -> Trace:
 
 def _open(item: Any, notes: list[str]) -> list[Source]:
     if isinstance(item, str | os.PathLike):
-        return open_sources(item, notes)
+        return files_of(item, _is_nested, notes)
     if hasattr(item, "itertuples"):
         return [Source("DataFrame", frame=item)]
     raise InputError(f"{brief(item)} is not a trace; pass a path or a pandas DataFrame")
 
 
+def _is_nested(sample: Record) -> bool:
+    return any(format.reads_subfolders and format.recognises(sample) for format in FORMATS.values())
+
+
 def _read(sources: list[Source], options: ReadOptions) -> Trace:
     samples = [sample_of(source, options.columns) for source in sources]
-    names = [_format_of(source, sample, options) for source, sample in zip(sources, samples, strict=True)]
+    claimed = (name for name, format in FORMATS.items() if format.claims(sources, samples))
+    named = options.trace_format or next(claimed, None)
+    names = [_format_of(source, sample, named, options) for source, sample in zip(sources, samples, strict=True)]
     for source, name in zip(sources, names, strict=True):
         if name != names[0]:
             cause = f"is in the {name} format, and {sources[0].name} in the {names[0]} format"
             raise source.error(f"{cause}; read them apart, or convert each to Parquet first")
+    if FORMATS[names[0]].derives_history:
+        options = dataclasses.replace(options, assume_history=False)
     format, *others = (FORMATS[names[0]](options, sample) for sample in samples)
     for source, other in zip(sources[1:], others, strict=True):
         if other.time_unit != format.time_unit:
@@ -75,11 +84,11 @@ def _read(sources: list[Source], options: ReadOptions) -> Trace:
     return assemble(collector, sources[0].name, names[0])
 
 
-def _format_of(source: Source, sample: Record, options: ReadOptions) -> str:
-    if options.trace_format is not None:
-        if options.trace_format.lower() not in FORMATS:
-            raise unknown("--trace-format", options.trace_format, FORMATS)
-        return options.trace_format.lower()
+def _format_of(source: Source, sample: Record, named: str | None, options: ReadOptions) -> str:
+    if named is not None:
+        if named.lower() not in FORMATS:
+            raise unknown("--trace-format", named, FORMATS)
+        return named.lower()
     if names := [name for name, format in FORMATS.items() if format.recognises(sample)]:
         return max(names, key=lambda name: FORMATS[name].is_preferred(options))
     raise source.error(

@@ -10,10 +10,13 @@ from kvsim_traces.limits import MAX_REQUEST_TOKENS
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.trace import Trace
 
+SHARING_IS_DERIVED = "Sharing is derived from counts, not observed"
+
 
 def apply_assumptions(trace: Trace, options: ReadOptions) -> Trace:
     increments = options.turns == "increments"
-    if increments or options.assume_history:
+    has_history = any(assumption.startswith(SHARING_IS_DERIVED) for assumption in trace.origin.assumptions)
+    if increments or (options.assume_history and not has_history):
         if (trace.conversation < 0).all():
             flag = "--turns increments" if increments else "--assume-history"
             raise InputError(f"{trace.origin.name}: names no conversations, which {flag} needs; leave it out")

@@ -10,6 +10,10 @@ from kvsim_traces.formats.ragpulse import RagPulse
 from kvsim_traces.formats.table import Table
 from kvsim_traces.formats.text import TEXT_FORMATS
 from kvsim_traces.formats.tokens import TokenIds
+from kvsim_traces.formats.usage.anthropic import UsageTable
+from kvsim_traces.formats.usage.claude_code import ClaudeCode
+from kvsim_traces.formats.usage.codex import Codex
+from kvsim_traces.formats.usage.tracelab import TraceLab, TraceLabCsv
 from kvsim_traces.formats.weka import Weka
 from kvsim_traces.reading.format import AnyFormat
 
@@ -22,8 +26,13 @@ FORMATS: dict[str, type[AnyFormat]] = {
     "bailian": Bailian,
     "lmcache": LmCache,
     "dynamo": Dynamo,
+    "claude-code": ClaudeCode,
+    "codex": Codex,
+    "tracelab": TraceLab,
+    "tracelab-csv": TraceLabCsv,
     "tokens": TokenIds,
     **TEXT_FORMATS,
+    "usage": UsageTable,
     "mooncake": Mooncake,
     "azure": Azure,
     "vidur": Vidur,

@@ -1,22 +1,27 @@
 from typing import Any, ClassVar
 
 from kvsim_base.errors import InputError
+from kvsim_base.keys import squash
+from kvsim_traces.formats.usage.anthropic import CACHE_WRITE_NAMES, SUMS_THREE_COUNTS
 from kvsim_traces.reading.format import HAS_IDS, Format
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
-from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Row, Time, Tokens, scope_of
+from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Row, Time, Tokens, checked_tokens, scope_of
 from kvsim_traces.reading.times import delay_ns
 
 
 class TableRow(Row):
     ALIASES: ClassVar = {
-        **dict.fromkeys(["prompt_tokens", "input_tokens"], "input_length"),
-        **dict.fromkeys(["output_tokens", "completion_tokens"], "output_length"),
+        **dict.fromkeys(["prompt_tokens", "input_tokens", "input_toks"], "input_length"),
+        **dict.fromkeys(["output_tokens", "completion_tokens", "output_toks"], "output_length"),
         **dict.fromkeys(["ids", "block_ids", "block_hashes"], "hash_ids"),
         **dict.fromkeys(["conversation", "conversation_id", "session"], "session_id"),
         "delay_ms": "delay",
         "model_name": "model",
     }
+    FALLBACKS: ClassVar = {"cache_creation_input_tokens": CACHE_WRITE_NAMES}
     input_length: PromptTokens
+    cache_creation_input_tokens: Tokens | None = None
+    cache_read_input_tokens: Tokens | None = None
     output_length: Tokens | None = None
     timestamp: Time | None = None
     hash_ids: list[Name] | None = None
@@ -38,6 +43,9 @@ class Table(Format[TableRow]):
     may_lack_ids = True
 
     def add(self, row: TableRow) -> None:
+        has_cache_counts = row.cache_read_input_tokens is not None or row.cache_creation_input_tokens is not None
+        if has_cache_counts:
+            self._add_cache_counts(row)
         ids: Any = row.hash_ids
         scope = scope_of(row.model, row.adapter, row.cache_salt)
         delay = MISSING if row.delay is None else delay_ns(row.delay)
@@ -52,6 +60,16 @@ class Table(Format[TableRow]):
                 raise InputError(HAS_IDS)
             ids, size, sizes = [0], EXACT, [min(prefix_tokens, row.input_length)]
         self.ledger.add(row.timestamp, row.input_length, row.output_length, ids, size, scope, session, delay, sizes)
+        if has_cache_counts and "cachedtokens" not in map(squash, self.sample):
+            self.attributes.read({"cached_tokens": row.cache_read_input_tokens})
+
+    def _add_cache_counts(self, row: TableRow) -> None:
+        """Anthropic's `input_tokens` leave these out. A count by any other name has them in it."""
+        if {"inputtokens", "prompttokens", "inputlength"} & set(map(squash, self.sample)) == {"inputtokens"}:
+            cache_tokens = (row.cache_creation_input_tokens or 0) + (row.cache_read_input_tokens or 0)
+            row.input_length = checked_tokens("the prompt", row.input_length + cache_tokens)
+            if SUMS_THREE_COUNTS not in self.assumptions:
+                self.assumptions.append(SUMS_THREE_COUNTS)
 
     def finish(self) -> None:
         if tokens := self.options.assume_prefix:

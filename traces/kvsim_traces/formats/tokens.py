@@ -70,4 +70,8 @@ class TokenIds(TokenFormat[TokensRow]):
         return any(isinstance(value, list) or str(value).startswith("[") for value in prompts)
 
     def add(self, row: TokensRow) -> None:
-        self.enter(row, row.input_tokens, row.output_length if row.output_tokens is None else row.output_tokens)
+        self.enter(
+            row,
+            row.input_tokens,
+            row.output_tokens if row.output_length is None else row.output_tokens or row.output_length,
+        )

@@ -46,6 +46,7 @@ class Weka(Format[WekaRow]):
 
     row_type = WekaRow
     marks: ClassVar = {"requests"}
+    attribute_keys: ClassVar = {"stop": "stop_reason"}
     id_tokens = 64
     own_clocks = True
     start_rate = 1 / 60

@@ -35,6 +35,9 @@ class Format(Generic[R]):
     start_rate = 1.0
     turns_are_ambiguous = False
     may_lack_ids = False
+    derives_history = False
+    """Whether it does by itself what --assume-history asks for."""
+    reads_subfolders: ClassVar[bool] = False
 
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         if options.assume_prefix and not self.may_lack_ids:
@@ -56,6 +59,11 @@ class Format(Generic[R]):
     def recognises(cls, sample: Record) -> bool:
         """Tells whether a file is in this format, from the keys of its first records."""
         return cls.marks <= fields_in(sample, cls.row_type)
+
+    @classmethod
+    def claims(cls, sources: list[Source], samples: list[Record]) -> bool:
+        """Tells whether these files together are in this format, where their first records may not each show it."""
+        return False
 
     @classmethod
     def is_preferred(cls, options: ReadOptions) -> bool:

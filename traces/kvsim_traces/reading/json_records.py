@@ -9,7 +9,7 @@ import msgspec
 from kvsim_base.json_files import TOO_DEEP, is_too_deep, json_values, why_invalid
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.reading.rows import BadRow, Row, fields_by_key, is_fallback
+from kvsim_traces.reading.rows import BadRow, Row, WholeRow, fields_by_key, is_fallback
 
 
 def json_records(
@@ -52,7 +52,7 @@ def _strict_decoder(
         first = msgspec.json.decode(first_line, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
-    if row_type is None:
+    if row_type is None or issubclass(row_type, WholeRow):
         return None
     known = fields_by_key(row_type)
     given = {key for key, raw in first.items() if bytes(raw) not in (b"null", b'""')}

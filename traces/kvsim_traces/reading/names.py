@@ -29,7 +29,7 @@ OTHER_NAMES = {
 """Any row with one of these fields also knows it by these names. Where a record has several, the first counts."""
 
 SYNONYMS = [
-    ["time", *_TIME_UNITS],
+    ["time", *_TIME_UNITS, "request_received_ms"],
     ["conversation", "session_id", "conversation_id", "session"],
     ["prompt_tokens", "input_length", "seq_len", "input_tokens"],
     ["output_tokens", "output_length", "completion_tokens"],

@@ -21,6 +21,8 @@ Name: TypeAlias = int | str
 Record: TypeAlias = dict[str, Any]
 THOUSANDS = r"[1-9]\d{0,2}(?P<mark>[,.'\u2019\s_])\d{3}((?P=mark)\d{3})*"
 
+_NUMPY_WRAPPER = re.compile(r"\b(np|numpy)\.\w+(?=\()|\barray(?=\()|,\s*dtype=[^)]*")  # as in [np.int64(0)]
+
 
 class BadRow(Exception):
     """One row cannot be read. The collector adds the file and the line."""
@@ -35,6 +37,12 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """For a field, the keys that stand in where a record lacks it. The first that the record has counts."""
     ATTRIBUTE_KEYS: ClassVar[tuple[str, ...]] = ()
     """In a row that was decoded straight from JSON, the keys that name attributes. Each is in the field `raw_KEY`."""
+
+
+class WholeRow(Row, kw_only=True):
+    """A row that keeps the record that it was made of, for a format that enters its requests only later."""
+
+    record: Any = None
 
 
 R = TypeVar("R", bound=Row)
@@ -90,6 +98,8 @@ def to_row(record: object, row_type: type[R]) -> R:
         if not rank and values.get(field, value) is not value and values[field] != value:
             raise BadRow(f"{field} is given twice, as {shown(values[field])} and {shown(value)}")
         values[field] = value
+    if issubclass(row_type, WholeRow):
+        values["record"] = record
     try:
         return msgspec.convert(values, row_type, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -138,10 +148,12 @@ def takes_list(row_type: type[Row], key: str) -> bool:
 
 def _from_text(field: str, text: str, kinds: set[type]) -> object:
     """Reads the text that people type in place of a list or a count."""
-    if msgspec.inspect.StrType in kinds:
+    if msgspec.inspect.StrType in kinds or msgspec.inspect.AnyType in kinds:
         return text
-    text = text.strip()
+    text = _NUMPY_WRAPPER.sub("", text).strip()
     if msgspec.inspect.ListType in kinds and not (msgspec.inspect.IntType in kinds and text.isdecimal()):
+        if "..." in text:
+            raise BadRow(f"{field} is cut short by '...', as NumPy prints a long array: write it as a whole list")
         return re.findall(r"""[^\s,;|\[\]()'"]+""", text)
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise BadRow(f"{field} is {brief(text)}, where the mark may part thousands or decimals: write plain digits")

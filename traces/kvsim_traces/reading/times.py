@@ -72,6 +72,11 @@ def date_ns(text: str, day_first: bool) -> int:
     return (date.replace(tzinfo=date.tzinfo or datetime.UTC) - _EPOCH) // datetime.timedelta(microseconds=1) * 1000
 
 
+def sort_key(time: Time, day_first: bool = False) -> int | float:
+    """Returns a number by which the times of one trace sort, be they numbers or dates."""
+    return date_ns(str(time).strip(), day_first) if as_number(time) is None else checked_number("the time", time)
+
+
 def _spelled_otherwise(text: str, day_first: bool) -> datetime.datetime:
     from dateutil import parser
 

@@ -23,18 +23,21 @@ def check_fields(names: Iterable[str], row_type: type[Row]) -> None:
     for name in names:
         if own_field(name, row_type) is None and not _is_attribute(name):
             common = [names[0] for names in SYNONYMS if own_field(names[0], row_type)]
-            raise unknown(
-                "field in --columns", name, dict.fromkeys([*common, *ATTRIBUTES, *row_type.__struct_fields__])
-            )
+            own = [field for field in row_type.__struct_fields__ if field != "record"]
+            raise unknown("field in --columns", name, dict.fromkeys([*common, *ATTRIBUTES, *own]))
+
+
+def decoded(value: object) -> object:
+    """Returns the object or the list that a text holds as JSON, as a table's cell may. Anything else stays as it is."""
+    try:
+        return json.loads(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
+    except (ValueError, RecursionError):
+        return value
 
 
 def value_at(value: object, path: str) -> object:
     """Returns what lies at a dotted path, or None. A key may hold dots itself, and a text may hold JSON."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            return None
+    value = decoded(value)
     if isinstance(value, list):
         value = {str(index): item for index, item in enumerate(value)}
     if not isinstance(value, dict):
