@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim_traces.attributes import MEASURED, Attribute, attributes_of
+from kvsim_traces.attributes import KNOWN_LATER, Attribute, attributes_of
 from kvsim_traces.lanes import renumber
 from kvsim_traces.prompts import Prompts
 
@@ -78,8 +78,8 @@ class TraceColumns:
 
     @property
     def attributes_on_arrival(self) -> dict[str, Attribute]:
-        """The attributes that a server knows when a request arrives, which are all that a simulation may see."""
-        return {name: attribute for name, attribute in self.attributes.items() if name not in MEASURED}
+        """The attributes that a server knows when a request arrives."""
+        return {name: attribute for name, attribute in self.attributes.items() if name not in KNOWN_LATER}
 
     @property
     def duration_s(self) -> float:

@@ -57,8 +57,8 @@ class Trace(TraceColumns):
         return dataclasses.replace(self, attributes={}).canonical().checksum()
 
     def attributes_fingerprint(self) -> str | None:
-        """Returns a hash of the attributes that a simulation sees, or None if the trace has none."""
-        values = {name: attribute.values() for name, attribute in self.attributes_on_arrival.items()}
+        """Returns a hash of its priorities and kinds, or None if it has neither. Stored baselines hold this too."""
+        values = {name: self.attributes[name].values() for name in ("priority", "kind") if name in self.attributes}
         return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest() if values else None
 
     def checksum(self) -> str:

@@ -1,5 +1,6 @@
 """A comparison, stored so that it can be run again and checked."""
 
+import hashlib
 import json
 import os
 from typing import Any
@@ -14,6 +15,8 @@ from kvsim_base.errors import InputError
 from kvsim_base.files import check_version, write_text
 from kvsim_base.json_files import read_object
 from kvsim_base.sources import open_source
+from kvsim_traces.attributes import ATTRIBUTES
+from kvsim_traces.trace import Trace
 
 FORMAT_VERSION = 1
 _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"
@@ -27,7 +30,25 @@ class StoredTrace(msgspec.Struct, omit_defaults=True):
     options: dict[str, Any]
     fingerprint: str
     attributes_fingerprint: str | None = None
-    """Absent if the trace has no attributes, or if the baseline is older than they are."""
+    """Absent if the trace has no priorities or kinds, or if the baseline is older than they are."""
+    fingerprints_by_attribute: dict[str, str] = {}
+    """One for each attribute that could change a result. An attribute that was not read at the time has none."""
+
+    def is_of(self, trace: Trace) -> bool:
+        """Tells whether this is the trace that was stored."""
+        return (
+            self.fingerprint == trace.fingerprint()
+            and self.attributes_fingerprint in (None, trace.attributes_fingerprint())
+            and self.fingerprints_by_attribute.items() <= _fingerprints_by_attribute(trace).items()
+        )
+
+
+def _fingerprints_by_attribute(trace: Trace) -> dict[str, str]:
+    return {
+        name: hashlib.sha256(json.dumps(trace.attributes[name].values()).encode()).hexdigest()
+        for name, declared in ATTRIBUTES.items()
+        if name in trace.attributes and not (declared.is_measured or declared.is_name)
+    }
 
 
 class Baseline(msgspec.Struct):
@@ -54,9 +75,9 @@ def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
             if not plugin.by_name:
                 raise InputError(f"a baseline must be able to load {plugin} again; name it as FILE.py:CLASS")
     options = relative_to(folder, {**origin.options, "trace": list(origin.paths)})
-    trace = StoredTrace(
-        options.pop("trace"), options, study.whole_trace.fingerprint(), study.whole_trace.attributes_fingerprint()
-    )
+    whole = study.whole_trace
+    fingerprints = whole.fingerprint(), whole.attributes_fingerprint(), _fingerprints_by_attribute(whole)
+    trace = StoredTrace(options.pop("trace"), options, *fingerprints)
     values = relative_to(
         folder, {name: values if len(values) > 1 else values[0] for name, values in study.values.items()}
     )

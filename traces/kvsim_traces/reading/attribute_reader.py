@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,17 +26,32 @@ _LISTS_OF_TURNS = {"requests", "conversations"}
 _Path: TypeAlias = tuple[str, ...]
 
 
+class _Key(NamedTuple):
+    """A record's key that leads to an attribute."""
+
+    spelling: str
+    inner: _Path
+    """The rest of the way, where the value is nested."""
+    name: str
+    is_own_name: bool
+
+
 class AttributeReader:
-    """Gathers the attributes of a ledger's rows. The first value that a row is given stays."""
+    """Gathers the attributes of a ledger's rows.
+
+    A value under the attribute's own name goes before one under another key. Otherwise a row's first value stays.
+    """
 
     def __init__(self, ledger: Ledger, format_keys: Mapping[str, str]) -> None:
         """`format_keys` maps keys that name an attribute in this format alone to that attribute."""
         self._ledger = ledger
         keys = [(key, name) for name, declared in ATTRIBUTES.items() for key in (name, *declared.other_keys)]
-        self._names = {path: name for key, name in [*keys, *format_keys.items()] for path in _paths(key)}
-        self._written: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
+        names = {path: name for key, name in [*keys, *format_keys.items()] for path in _paths(key)}
+        self._under_own_name: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
+        self._under_other_key: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
         # Records repeat their keys, and mostly their values, so each is examined once.
-        self._matches = functools.lru_cache(_DISTINCT_CASES)(functools.partial(_match, self._names))
+        self._matches = functools.lru_cache(_DISTINCT_CASES)(functools.partial(_match, names))
+        self._decoded_keys = functools.cache(self._find_decoded_keys)
         self._decoded = functools.lru_cache(_DISTINCT_CASES)(_decode)
 
     def names_attribute(self, key: str) -> bool:
@@ -46,24 +61,27 @@ class AttributeReader:
         """Gives the record's attributes to the ledger's rows from `first_row` on, or else to its last row."""
         if record is None:
             return
-        for key, inner, name in self._matches(tuple(record)):
-            self._note(name, _nested(record[key], inner), first_row)
+        for key in self._matches(tuple(record)):
+            self._note(key, record[key.spelling], first_row)
 
     def read_decoded(self, row: Row, first_row: int) -> None:
         """Does the same for a row that was decoded straight from JSON, with its other keys left undecoded."""
-        for key, inner, name in self._matches(row.ATTRIBUTE_KEYS + row.__struct_encode_fields__):
-            if key in row.ATTRIBUTE_KEYS:
-                self._note(name, _nested(self._decoded(bytes(getattr(row, f"raw_{key}"))), inner), first_row)
+        for field, key in self._decoded_keys(type(row)):
+            self._note(key, self._decoded(bytes(getattr(row, field))), first_row)
+
+    def _find_decoded_keys(self, row_type: type[Row]) -> list[tuple[str, _Key]]:
+        keys = self._matches(row_type.ATTRIBUTE_KEYS + row_type.__struct_encode_fields__)
+        return [(f"raw_{key.spelling}", key) for key in dict.fromkeys(keys) if key.spelling in row_type.ATTRIBUTE_KEYS]
 
     def finish(self, kept: NDArray[np.bool_], sources: list[Source], notes: list[str]) -> dict[str, Attribute]:
         """Returns a column for each attribute that a kept row has, and notes the values that could not be used."""
         attributes = {}
-        for name, written in self._written.items():
-            if not written:
+        is_kept = kept.tolist()
+        for name, declared in ATTRIBUTES.items():
+            if not (written := self._under_other_key[name] | self._under_own_name[name]):
                 continue
-            declared = ATTRIBUTES[name]
             parse, expected = _parser_of(declared)
-            parsed = {row: parse(value) for row, value in written.items() if kept[row]}
+            parsed = {row: parse(value) for row, value in written.items() if is_kept[row]}
             attributes[name] = Attribute.of(map(parsed.get, range(len(kept))), declared.is_text, declared.is_decimal)
             if unusable := [row for row, value in parsed.items() if value is None]:
                 first = min(unusable)
@@ -84,12 +102,15 @@ class AttributeReader:
             return named
         return Attribute.of((own or name for own, name in zip(stated.values(), named.values(), strict=True)), True)
 
-    def _note(self, name: str, value: object, first_row: int | None) -> None:
+    def _note(self, key: _Key, value: object, first_row: int | None) -> None:
+        if key.inner:
+            value = _nested(value, key.inner)
         if value is None or (isinstance(value, str) and not value.strip()):
             return
+        written = (self._under_own_name if key.is_own_name else self._under_other_key)[key.name]
         end = len(self._ledger.tip)
         for row in range(end - 1 if first_row is None else first_row, end):
-            self._written[name].setdefault(row, value)
+            written.setdefault(row, value)
 
 
 def _paths(key: str) -> list[_Path]:
@@ -97,12 +118,17 @@ def _paths(key: str) -> list[_Path]:
     return [(squash(key),), tuple(map(squash, key.split(".")))]
 
 
-def _match(names: Mapping[_Path, str], keys: tuple[str, ...]) -> list[tuple[str, _Path, str]]:
-    """Returns the keys that lead to attributes, best first, with the rest of the way and the attribute."""
+def _match(names: Mapping[_Path, str], keys: tuple[str, ...]) -> list[_Key]:
+    """Returns the keys that lead to attributes, the preferred first."""
     spelled = [(squash(key), key) for key in keys]
     if any(spelling in _LISTS_OF_TURNS for spelling, _ in spelled):  # the record is a whole conversation
         names = {**names, ("id",): CONVERSATION_NAME}
-    return [(key, path[1:], name) for path, name in names.items() for spelling, key in spelled if spelling == path[0]]
+    return [
+        _Key(key, path[1:], name, path == (squash(name),))
+        for path, name in names.items()
+        for spelling, key in spelled
+        if spelling == path[0]
+    ]
 
 
 def _nested(value: object, path: _Path) -> object:
@@ -115,7 +141,9 @@ def _nested(value: object, path: _Path) -> object:
 
 def _decode(raw: bytes) -> object:
     try:
-        return json.loads(raw.decode()) if raw else None
+        if raw.startswith(b'"') and b"\\" not in raw:  # as ids are, which never repeat; parsing takes far longer
+            return raw[1:-1].decode()
+        return json.loads(raw) if raw else None
     except (ValueError, RecursionError):
         return raw  # neither a number nor text, so the warning names it
 
