@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import kvsim
 from helpers import row, trace_of, write_rows
 from kvsim.results.baseline import read_baseline
+from kvsim_traces.reading.attribute_reader import AttributeReader
+from kvsim_traces.reading.ledger import Ledger
 
 REASONS = ["tool_use", "end_turn", None, "secret-reason"]
 ROWS = [
@@ -55,6 +58,16 @@ def test_a_tenant_goes_before_a_bodys_user_and_stop_strings_are_no_reason(tmp_pa
     body = {"prompt": "a", "user": "u", "stop": ["\n"]}
     path = write_rows(tmp_path / "b.jsonl", [{"custom_id": "c", "tenant": "t", "body": body}, {"body": body}])
     assert values(kvsim.load_trace(path, tokenizer=tokenizer)) == {"request_id": ["c", None], "tenant": ["t", "u"]}
+
+
+def test_a_named_column_is_the_only_source_of_its_attribute():
+    ledger = Ledger("global")
+    reader = AttributeReader(ledger, {}, columns=["tenant"])
+    for index, record in enumerate([{"tenant": "org", "user": "u"}, {"user": "u"}]):
+        ledger.add(0, 1, 1, None)
+        reader.read({"tenant": "of the body"})
+        reader.read(record, index)
+    assert reader.finish(np.ones(2, bool), [], [])["tenant"].values() == ["org", None]
 
 
 def test_on_arrival_nothing_tells_the_future():

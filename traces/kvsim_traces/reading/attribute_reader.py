@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,11 +42,15 @@ class AttributeReader:
     A value under the attribute's own name goes before one under another key. Otherwise a row's first value stays.
     """
 
-    def __init__(self, ledger: Ledger, format_keys: Mapping[str, str]) -> None:
-        """`format_keys` maps keys that name an attribute in this format alone to that attribute."""
+    def __init__(self, ledger: Ledger, format_keys: Mapping[str, str], columns: Collection[str] = ()) -> None:
+        """`format_keys` maps keys that name an attribute in this format alone to that attribute.
+
+        An attribute among `columns`, the fields that --columns names, comes from the user's column alone.
+        """
         self._ledger = ledger
         keys = [(key, name) for name, declared in ATTRIBUTES.items() for key in (name, *declared.other_keys)]
         names = {path: name for key, name in [*keys, *format_keys.items()] for path in _paths(key)}
+        self._named = {name for name in ATTRIBUTES if squash(name) in map(squash, columns)}
         self._under_own_name: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
         self._under_other_key: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
         # Records repeat their keys, and mostly their values, so each is examined once.
@@ -103,6 +107,8 @@ class AttributeReader:
         return Attribute.of((own or name for own, name in zip(stated.values(), named.values(), strict=True)), True)
 
     def _note(self, key: _Key, value: object, first_row: int | None) -> None:
+        if key.name in self._named and (first_row is None or not key.is_own_name):  # not of the file's own record
+            return
         if key.inner:
             value = _nested(value, key.inner)
         if value is None or (isinstance(value, str) and not value.strip()):
