@@ -97,6 +97,7 @@ class ReadingKeywords(TypedDict, total=False):
     columns: One[Mapping[str, str]]
     date_order: One[str]
     subagent_times: One[str]
+    closed_loop: One[bool]
     id_scope: One[str]
     benchmark_run: One[int]
     tokenizer: One[os.PathLike[str]]

@@ -6,6 +6,8 @@ import msgspec
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.limits import MAX_NESTING
+from kvsim_traces.columns import NS_PER_S
+from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import UNSTATED
 from kvsim_traces.reading.options import ReadOptions
@@ -25,6 +27,9 @@ class Call(Row):
     out: Tokens
     hash_ids: list[Name]
     model: Name | None = None
+    api_time: Time | None = None
+    think_time: Time | None = None
+    """The seconds from the end of its agent's last call to its own start."""
 
 
 class Subagent(Row):
@@ -41,6 +46,20 @@ class _FoundCall(NamedTuple):
     """Its own record, and then those of its subagents from the innermost."""
 
 
+class _Pace(NamedTuple):
+    agent: tuple[float, ...]
+    api_s: float
+    think_s: float | None
+
+    @classmethod
+    def of(cls, found: _FoundCall) -> "_Pace":
+        api, think = found.call.api_time, found.call.think_time
+        if api is None and think is None:
+            raise BadRow("a call has neither api_time nor think_time, which --closed-loop needs")
+        think_s = None if think is None else checked_number("think_time", think, MAX_SPAN_S)
+        return cls(found.markers, checked_number("api_time", api or 0, MAX_SPAN_S), think_s)
+
+
 class Weka(Format[WekaRow]):
     """WEKA's and SemiAnalysis's agent conversations: one object each, with its own ids, clock and subagents."""
 
@@ -50,16 +69,20 @@ class Weka(Format[WekaRow]):
     id_tokens = 64
     own_clocks = True
     start_rate = 1 / 60
+    has_pauses = True
 
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
         self._conversations = 0
+        self._paces: list[_Pace] = []
         self._markers: list[tuple[float, float]] = []  # of each call: its subagent's time, and the sum of all above it
 
     def add(self, row: WekaRow) -> None:
         if row.hash_id_scope.lower() not in ("local", "global"):
             raise BadRow(f"hash_id_scope is {brief(row.hash_id_scope)}: expected local or global")
         calls = list(self._calls(row.requests, (), ()))  # all are checked before any is entered
+        if self.options.closed_loop:
+            self._paces += list(map(_Pace.of, calls))
         self._conversations += 1
         local = row.hash_id_scope.lower() == "local" and self.options.id_scope is None
         for call, time, markers, records in calls:
@@ -71,6 +94,28 @@ class Weka(Format[WekaRow]):
             self._markers.append((markers[-1] if markers else 0, sum(markers)))
 
     def finish(self) -> None:
+        self._settle_subagent_times()
+        if self.options.closed_loop:
+            self._close_loop()
+
+    def _close_loop(self) -> None:
+        """Gives each call but a conversation's first the pause before it, in place of its time."""
+        ledger, end_s = self.ledger, 0.0
+        times: list[Any] = ledger.times
+        for row, (agent, api_s, think_s) in enumerate(self._paces):
+            start_s = times[row]
+            if row and ledger.conversation[row] == ledger.conversation[row - 1]:
+                if think_s is None or agent != self._paces[row - 1].agent:  # it would count the other agent's calls
+                    think_s = min(max(start_s - end_s, 0), MAX_SPAN_S)
+                times[row], ledger.delay_ns[row] = None, round(think_s * NS_PER_S)
+                end_s = max(end_s, start_s + api_s)
+            else:
+                end_s = start_s + api_s
+        self.assumptions.append(
+            "A call comes its think_time after the last one's end, and subagents take turns (--closed-loop)."
+        )
+
+    def _settle_subagent_times(self) -> None:
         times: list[Any] = self.ledger.times
         if not any(total for _, total in self._markers):
             return

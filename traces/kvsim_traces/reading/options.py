@@ -26,10 +26,15 @@ class ReadOptions:
     trace_block_size: int | None = option(
         None, integer(1, MAX_REQUEST_TOKENS), "The tokens that an id in the trace stands for.", _READING
     )
-    columns: dict[str, str] | None = option(None, _columns, "Your names for fields: prompt_tokens=len,...", _READING)
+    columns: dict[str, str] | None = option(
+        None, _columns, "Your names for fields: time=at,tenant=meta.team,...", _READING
+    )
     date_order: str | None = option(None, choice("day-first", "month-first"), "day-first or month-first.", _READING)
     subagent_times: str | None = option(
         None, choice("relative", "absolute"), "In WEKA traces: relative to their marker, or absolute.", _READING
+    )
+    closed_loop: bool = option(
+        False, switch, "In WEKA traces: a call comes its think_time after the last one ends.", _READING
     )
     id_scope: str | None = option(
         None, choice("global", "file", "conversation"), "Where ids are alike: global, file or conversation.", _READING

@@ -4,9 +4,8 @@ import datetime
 import re
 from collections.abc import Iterable
 
-from kvsim_base.errors import brief
 from kvsim_traces.limits import MAX_SPAN_S
-from kvsim_traces.reading.rows import THOUSANDS, BadRow, Time
+from kvsim_traces.reading.rows import THOUSANDS, BadRow, Time, shown
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[./-](\d\d?)[./-]\d\d")
@@ -31,7 +30,7 @@ def as_number(value: Time) -> int | float | None:
         return value
     text = value.strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise BadRow(f"the time is {brief(text)}, where the mark may part thousands or decimals: write plain digits")
+        raise BadRow(f"the time is {shown(text)}, where the mark may part thousands or decimals: write plain digits")
     if grouped := re.fullmatch(THOUSANDS + r"([.,]\d+)?", text):
         text = text if grouped[1] == "." and not grouped[2] and not grouped[3] else text.replace(grouped[1], "")
     for parse in (int, float):
@@ -45,7 +44,7 @@ def as_number(value: Time) -> int | float | None:
 def checked_number(name: str, value: Time, most: float = 9e18) -> int | float:
     number = as_number(value)
     if number is None or not 0 <= number <= most:
-        raise BadRow(f"{name} is {brief(value)}: expected a number from 0 to {most:g}")
+        raise BadRow(f"{name} is {shown(value)}: expected a number from 0 to {most:g}")
     return number
 
 
@@ -68,7 +67,7 @@ def date_ns(text: str, day_first: bool) -> int:
     except ValueError:
         date = _spelled_otherwise(text, day_first)
     if not 1970 <= date.year <= 2200:
-        raise BadRow(f"the time is {brief(text)}: expected a date from 1970 to 2200")
+        raise BadRow(f"the time is {shown(text)}: expected a date from 1970 to 2200")
     return (date.replace(tzinfo=date.tzinfo or datetime.UTC) - _EPOCH) // datetime.timedelta(microseconds=1) * 1000
 
 
@@ -88,7 +87,7 @@ def _spelled_otherwise(text: str, day_first: bool) -> datetime.datetime:
             return date.astimezone(datetime.UTC)
     except (ValueError, ArithmeticError, KeyError):
         pass
-    raise BadRow(f"the time is {brief(text)}: expected a number, or a date such as 2024-05-31 14:00:05.25+02:00")
+    raise BadRow(f"the time is {shown(text)}: expected a number, or a date such as 2024-05-31 14:00:05.25+02:00")
 
 
 def _offset_s(zone: str | None, offset_s: int | None) -> int:

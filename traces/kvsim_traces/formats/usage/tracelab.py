@@ -137,7 +137,7 @@ class TraceLabCsv(UsageFormat[ReplayRound]):
     def finish(self) -> None:
         """Gives each later round the wait after the one before, in place of its session's start."""
         self.calls = []
-        for rounds in self._sessions.values():
+        for rounds in filter(None, self._sessions.values()):
             ordered = [rounds[number] for number in sorted(rounds)]
             self.calls += [call for call, _ in ordered]
             start = ordered[0][0].time
