@@ -139,6 +139,11 @@ def test_parquet_keeps_known_stop_reasons_and_no_text(kvsim_cli, tmp_path):
     assert twice[:8] == ["tool_use", "tool_use", "end_turn", "end_turn", None, None, "0", "1"]
 
 
+def test_parquet_keeps_the_kinds_of_agents_requests(tmp_path):
+    trace_of([row([1], kind="subagent"), row([2], kind="main")]).save(tmp_path / "t.parquet")
+    assert values(kvsim.load_trace(tmp_path / "t.parquet")) == {"kind": ["subagent", "main"]}
+
+
 def test_a_baseline_from_before_ids_and_tenants_were_read_still_passes(kvsim_cli, tmp_path):
     rows = [row([1, n], at=n, priority=n) | {"session_id": "s"} for n in range(4)]
     write_rows(tmp_path / "t.jsonl", rows)

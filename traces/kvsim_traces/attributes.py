@@ -35,7 +35,7 @@ class Declaration:
     is_name: bool = False
     """Whether it only names the request or its conversation, and says nothing of the workload."""
     vocabulary: tuple[str, ...] = ()
-    """Texts that are an API's and no user's, which Parquet keeps as fixed codes. Their order must never change."""
+    """Texts that are an API's or kvsim's and no user's, which Parquet keeps as fixed codes. Their order must never change."""
 
 
 _STOP_REASONS = (
@@ -56,7 +56,7 @@ ATTRIBUTES = {
         other_keys=("tenant_id", "team", "team_id", "user", "user_id", "end_user", "metadata.user_id"),
     ),
     "priority": Declaration(is_text=False, other_keys=("request_priority",)),
-    "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type")),
+    "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type"), vocabulary=("main", "subagent")),
     "stop_reason": Declaration(
         is_text=True, other_keys=("finish_reason",), is_known_at_end=True, vocabulary=_STOP_REASONS
     ),
