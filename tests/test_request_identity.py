@@ -60,12 +60,12 @@ def test_a_tenant_goes_before_a_bodys_user_and_stop_strings_are_no_reason(tmp_pa
     assert values(kvsim.load_trace(path, tokenizer=tokenizer)) == {"request_id": ["c", None], "tenant": ["t", "u"]}
 
 
-def test_a_named_column_is_the_only_source_of_its_attribute():
+def test_a_named_column_goes_before_the_formats_keys():
     ledger = Ledger("global")
     reader = AttributeReader(ledger, {}, columns=["tenant"])
-    for index, record in enumerate([{"tenant": "org", "user": "u"}, {"user": "u"}]):
+    for index, (body, record) in enumerate([({"tenant": "t"}, {"tenant": "org"}), ({"user": "u"}, {"team": "t"})]):
         ledger.add(0, 1, 1, None)
-        reader.read({"tenant": "of the body"})
+        reader.read(body)
         reader.read(record, index)
     assert reader.finish(np.ones(2, bool), [], [])["tenant"].values() == ["org", None]
 

@@ -35,7 +35,7 @@ class Declaration:
     is_name: bool = False
     """Whether it only names the request or its conversation, and says nothing of the workload."""
     vocabulary: tuple[str, ...] = ()
-    """Texts that are an API's or kvsim's and no user's, which Parquet keeps as fixed codes. Their order must never change."""
+    """Standard texts, which are no user's, and which Parquet keeps as fixed codes. Their order must never change."""
 
 
 _STOP_REASONS = (

@@ -45,7 +45,7 @@ class AttributeReader:
     def __init__(self, ledger: Ledger, format_keys: Mapping[str, str], columns: Collection[str] = ()) -> None:
         """`format_keys` maps keys that name an attribute in this format alone to that attribute.
 
-        An attribute among `columns`, the fields that --columns names, comes from the user's column alone.
+        An attribute among `columns`, the fields that --columns names, has no other keys, and the user's column wins.
         """
         self._ledger = ledger
         keys = [(key, name) for name, declared in ATTRIBUTES.items() for key in (name, *declared.other_keys)]
@@ -107,7 +107,8 @@ class AttributeReader:
         return Attribute.of((own or name for own, name in zip(stated.values(), named.values(), strict=True)), True)
 
     def _note(self, key: _Key, value: object, first_row: int | None) -> None:
-        if key.name in self._named and (first_row is None or not key.is_own_name):  # not of the file's own record
+        is_named = key.name in self._named
+        if is_named and not key.is_own_name:
             return
         if key.inner:
             value = _nested(value, key.inner)
@@ -116,7 +117,8 @@ class AttributeReader:
         written = (self._under_own_name if key.is_own_name else self._under_other_key)[key.name]
         end = len(self._ledger.tip)
         for row in range(end - 1 if first_row is None else first_row, end):
-            written.setdefault(row, value)
+            if is_named or row not in written:  # the user's column is in the outermost record, which comes last
+                written[row] = value
 
 
 def _paths(key: str) -> list[_Path]:
