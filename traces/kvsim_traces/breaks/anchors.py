@@ -42,9 +42,10 @@ class Anchors:
         if start == end or self._position[end - 1] < position:
             return
         index, step = start + int(self._position[start:end].searchsorted(position)), 1
-        while index < end:
+        while index < end - 1:
             yield self._position.item(index), self._first.item(index), self._latest.item(index)
             index, step = index + step, 2 * step
+        yield self._position.item(end - 1), self._first.item(end - 1), self._latest.item(end - 1)
 
 
 def _sampled(arrays: Iterator[Tokens]) -> tuple[NDArray[np.uint64], Column, Column]:

@@ -28,22 +28,38 @@ class Cause:
 def causes_of(mending: Mending) -> list[Cause]:
     """Returns a cause for each place in the tree that many edits share, and one for the scattered edits of a kind."""
     edits = list(dict.fromkeys(edit for of_request in mending.edits for edit in of_request))
-    groups: list[list[Edit]] = []
-    for is_reordering in (False, True):
-        places = _by_place([edit for edit in edits if edit.difference.is_reordering == is_reordering], mending)
-        least_shortenings = _LEAST_SHARE_OF_SHORTENINGS * sum(len(place) for place in places if _shortens(place))
-        scattered: list[Edit] = []
-        for place in places:
-            is_history = _shortens(place) and (len(place) < least_shortenings or not _has_one_start(place, mending))
-            if len(place) < _LEAST_EDITS_AT_A_PLACE or is_history:
-                scattered += place
-            else:
-                groups.append(place)
-        groups.append(scattered)
+    reorderings = _by_place([edit for edit in edits if edit.difference.is_reordering], mending)
+    replacements = _by_place([edit for edit in edits if not edit.difference.is_reordering], mending)
+    groups = _grouped_reorderings(reorderings, mending) + _grouped_replacements(replacements, mending)
     groups = sorted(filter(None, groups), key=lambda group: statistics.median_low(edit.start for edit in group))
     causes = [Cause(group) for group in groups]
     _stack(causes, mending)
     return causes
+
+
+def _grouped_reorderings(places: list[list[Edit]], mending: Mending) -> list[list[Edit]]:
+    """A rare reordering of a list's later items joins the place at which its branch, and so the list, begins."""
+    shared = [place for place in places if len(place) >= _LEAST_EDITS_AT_A_PLACE]
+    by_start = {edit.mended_start: place for place in shared for edit in place}
+    scattered: list[Edit] = []
+    for edit in [edit for place in places if len(place) < _LEAST_EDITS_AT_A_PLACE for edit in place]:
+        fork = mending.tips[edit.earlier].at(edit.mended_start).start
+        near = (by_start[start] for start in range(fork - SHORT_TOKENS, fork + SHORT_TOKENS) if start in by_start)
+        next(near, scattered).append(edit)
+    return [*shared, scattered]
+
+
+def _grouped_replacements(places: list[list[Edit]], mending: Mending) -> list[list[Edit]]:
+    """Histories are rewritten at another place in each conversation, and all for one cause."""
+    least_shortenings = _LEAST_SHARE_OF_SHORTENINGS * sum(len(place) for place in places if _shortens(place))
+    shared, scattered = [], []
+    for place in places:
+        is_history = _shortens(place) and (len(place) < least_shortenings or not _has_one_start(place, mending))
+        if len(place) < _LEAST_EDITS_AT_A_PLACE or is_history:
+            scattered += place
+        else:
+            shared.append(place)
+    return [*shared, scattered]
 
 
 def _by_place(edits: list[Edit], mending: Mending) -> list[list[Edit]]:

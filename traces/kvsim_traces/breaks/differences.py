@@ -1,5 +1,6 @@
 """Compares two prompts from the token at which they part, to find where they agree again."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ SHORT_TOKENS = 32
 """A timestamp, a name or the end of a turn is about this long at most."""
 _LEAST_MOVED_TOKENS = 24
 _LEAST_VARIETY = 8  # distinct tokens; stretches with fewer agree by chance
+_LEAST_MEAN_STRETCH_TOKENS = 16
 _MOST_STRETCHES = 512  # each is searched for, so a prompt of many must not cost their square
 _MARKER_TOKENS = 3  # a template has at least so many around a list
 _NEAR_TOKENS = 8  # by which a separator may shift what follows it
@@ -40,6 +42,8 @@ class Parting:
 
     def difference(self, anchor: int) -> Difference | None:
         """Returns the likeliest difference, given a position at which the later prompt may agree again."""
+        if not _is_varied(self.later[:LONG_TOKENS]):
+            return self.replacement(anchor)
         if difference := self._reordering():
             return difference
         difference = self.replacement(anchor)
@@ -55,7 +59,7 @@ class Parting:
         # Sums of hashes are blind to order, so they agree where both have brought the same tokens.
         agree = (_hashed(self.earlier[:size]) - _hashed(self.later[:size])).cumsum(dtype=np.uint32) == 0
         moved = int(agree.argmax()) + 1
-        if moved >= _LEAST_MOVED_TOKENS and _is_varied(self.later[:moved]):
+        if moved >= _LEAST_MOVED_TOKENS:
             return Difference(moved, moved, is_reordering=True)
         return self._loose_reordering()
 
@@ -75,9 +79,11 @@ class Parting:
             later_end = position = position + equal
             earlier_end = max(earlier_end, found + equal)
             stretches += 1
+            if later_end > earlier_end + SHORT_TOKENS or later_end < _LEAST_MEAN_STRETCH_TOKENS * (stretches - 2):
+                return None
         else:
             earlier_end, later_end = self._past_separators(earlier_end, later_end)
-        if abs(earlier_end - later_end) > _NEAR_TOKENS or later_end < max(LONG_TOKENS, 16 * stretches):
+        if later_end < LONG_TOKENS or _unpaired(self.earlier[:earlier_end], self.later[:later_end]) > 2 * _NEAR_TOKENS:
             return None
         equal = common_length(self.earlier[:earlier_end][::-1], self.later[:later_end][::-1])
         return Difference(earlier_end - equal, later_end - equal, equal, is_reordering=True)
@@ -90,15 +96,15 @@ class Parting:
 
     def _replacement_before_reordering(self) -> Difference | None:
         """Returns a short difference that is followed too soon for a long stretch by items in another order."""
-        position = 0
-        while position < LONG_TOKENS:
-            if (found := self._find(position, 0, LONG_TOKENS, _MARKER_TOKENS)) < 0:
-                position += 1
+        markers = {marker: found for found, marker in reversed(list(enumerate(_markers(self.earlier))))}
+        done = 0
+        for position, marker in enumerate(_markers(self.later)):
+            if position < done or (found := markers.get(marker)) is None:
                 continue
             equal, earlier, later = self._stretch(found, position)
             if moved := Parting(self.earlier[earlier + equal :], self.later[later + equal :])._reordering():
                 return Difference(earlier, later, equal + moved.later_tokens)
-            position = later + equal
+            done = later + equal
         return None
 
     def replacement(self, anchor: int) -> Difference | None:
@@ -110,14 +116,22 @@ class Parting:
             places.append(found)
         places.sort(key=lambda place: abs(place - anchor))
         equal, earlier, later = max((self._stretch(place, anchor) for place in places[:8]), key=lambda one: one[0])
-        continues_it = earlier + equal + _NEAR_TOKENS >= len(self.earlier)  # as a turn does the one before
-        if equal < (SHORT_TOKENS if continues_it and later == 0 else LONG_TOKENS):
+        if equal < SHORT_TOKENS:
+            return None
+        # A turn holds the end of the one before, even where it has dropped more than this from it.
+        is_next_turn = earlier + equal + _NEAR_TOKENS >= len(self.earlier) or (
+            later <= SHORT_TOKENS < earlier and self._holds_earlier_end()
+        )
+        if equal < LONG_TOKENS and not (is_next_turn and later == 0):
             return None
         differing = max(earlier, later)
         if differing > SHORT_TOKENS and not _is_varied(self.later[later : later + equal]):
             return None
-        is_doubtful = differing > max(LONG_TOKENS, equal // 2) and not continues_it
+        is_doubtful = differing > max(LONG_TOKENS, equal // 4) and not is_next_turn
         return Difference(earlier, later, equal, is_doubtful=is_doubtful)
+
+    def _holds_earlier_end(self) -> bool:
+        return self.earlier[-SHORT_TOKENS - _NEAR_TOKENS : -_NEAR_TOKENS].tobytes() in self.later.tobytes()
 
     def _stretch(self, earlier: int, later: int) -> tuple[int, int, int]:
         """Returns the length of the equal stretch around these positions, and its start in each prompt."""
@@ -136,6 +150,17 @@ class Parting:
 def _hashed(tokens: Tokens) -> NDArray[np.uint32]:
     spread = tokens.view(np.uint32) * np.uint32(0x9E3779B1)
     return spread * (spread >> np.uint32(15))
+
+
+def _unpaired(one: Tokens, other: Tokens) -> int:
+    """Returns about how many tokens of two arrays are left over when equal ones are paired."""
+    bins = 1 << 12
+    return int(abs(np.bincount(one % bins, minlength=bins) - np.bincount(other % bins, minlength=bins)).sum())
+
+
+def _markers(tokens: Tokens) -> Iterator[tuple[int, ...]]:
+    opening = tokens[:LONG_TOKENS].tolist()
+    return zip(*(opening[start:] for start in range(_MARKER_TOKENS)), strict=False)
 
 
 def _is_varied(tokens: Tokens) -> bool:

@@ -10,9 +10,10 @@ from kvsim_traces.breaks.mending import Edit, Mending, unmended
 from kvsim_traces.breaks.recovery import count_recovery
 from kvsim_traces.trace import Trace
 
-# A cause that stays below both is no more than prompts quoting the same words by chance.
-_LEAST_SHARE_OF_UNSHARED_TOKENS = 0.01
-_LEAST_TOKENS_PER_REQUEST = 2 * LONG_TOKENS
+# Prompts quote the same words by chance too. A cause needs the first share of all unshared tokens to be a break, or
+# the second if it costs much in each request that it strikes.
+_LEAST_SHARE, _LEAST_SHARE_IF_COSTLY = 0.01, 0.001
+_COSTLY_TOKENS = 2 * LONG_TOKENS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +52,8 @@ def find_breaks(trace: Trace, block_size: int) -> list[Break] | None:
 
 
 def _matters(cause: Cause, unshared_tokens: int) -> bool:
-    least = min(_LEAST_SHARE_OF_UNSHARED_TOKENS * unshared_tokens, _LEAST_TOKENS_PER_REQUEST * cause.requests)
-    return cause.recoverable_tokens > least
+    is_costly = cause.recoverable_tokens > _COSTLY_TOKENS * cause.requests
+    return cause.recoverable_tokens > (_LEAST_SHARE_IF_COSTLY if is_costly else _LEAST_SHARE) * unshared_tokens
 
 
 def _described(cause: Cause, mending: Mending, trace: Trace) -> Break:

@@ -15,7 +15,8 @@ from kvsim_traces.trace import Trace
 
 # These keep the work on a request in proportion to its length.
 _MOST_NEW_EDITS = 12
-_MOST_GROWTH = 32  # a mended prompt holds all that was ever truncated from it
+_MOST_COMPARED_REQUESTS = 6
+_MOST_GROWTH = 16  # a mended prompt holds all that was ever truncated from it
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -107,7 +108,7 @@ class Mending:
                 continue
             if not edit.difference.is_doubtful or self._passages.is_fixed(original[edit.end :]):
                 return (*kept, edit)
-            if doubtful is None and reached - edit.start <= LONG_TOKENS:
+            if reached - edit.start <= LONG_TOKENS:
                 doubtful = edit
         if doubtful:
             self._passages.note(branch.at(matched - SHORT_TOKENS), original[doubtful.end :])
@@ -121,8 +122,10 @@ class Mending:
         for anchor, first, latest in self._anchors.after(request, reached):
             for earlier in dict.fromkeys((branch.request, first, latest)):
                 is_new = earlier not in partings
+                if is_new and len(partings) == _MOST_COMPARED_REQUESTS:
+                    continue
                 if is_new:
-                    theirs = self.mended(earlier)
+                    theirs = self.tips[earlier].prefix(min(self._lengths[earlier], _MOST_GROWTH * len(original)))
                     kept, start, mended_start = unmended(edits, common_length(theirs, mended))
                     partings[earlier] = kept, start, mended_start, Parting(theirs[mended_start:], original[start:])
                 kept, start, mended_start, parting = partings[earlier]
