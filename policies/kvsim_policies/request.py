@@ -103,6 +103,9 @@ class RequestLookup:
 class RequestListener:
     """Hears of the requests that one cache serves."""
 
+    lookup: RequestLookup | None = None
+    """Where a `Release` finds its request's attributes."""
+
     def arrive(self, request: Request, arrival_ns: int) -> None:
         """The request has joined the cache's queue."""
 

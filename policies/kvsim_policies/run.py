@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Final
 
 from mypy_extensions import i64
@@ -229,27 +229,6 @@ class Release:
     @property
     def stop_reason(self) -> str | None:
         return None if self._lookup is None else self._lookup.stop_reason(self.request, self.output_tokens)
-
-
-class ReleaseHook:
-    """Stands in for a policy's `on_release`. Caches know no attributes, so it tells each release where they are."""
-
-    def __init__(self, on_release: Callable[..., Any], lookup: RequestLookup) -> None:
-        self._on_release = on_release
-        self._lookup = lookup
-
-    def on_release(self, release: Release) -> None:
-        self._on_release(
-            Release(
-                release.request,
-                release.path,
-                release.blocks,
-                release.prompt_tokens,
-                release.output_tokens,
-                release.free_blocks,
-                self._lookup,
-            )
-        )
 
 
 keep_docstring(Run)

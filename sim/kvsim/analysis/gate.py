@@ -44,8 +44,7 @@ class Rerun:
         stored = self._stored.trace
         with self._naming_the_baseline():
             trace = load_trace(self._paths, **self._reading) if self._paths else generate(**self._reading)
-            same_attributes = stored.attributes_fingerprint in (None, trace.attributes_fingerprint())
-            if not (may_have_changed or (same_attributes and trace.fingerprint() == stored.fingerprint)):
+            if not (may_have_changed or stored.is_of(trace)):
                 raise InputError(f"its trace, {trace.origin.name}, has changed; restore it, or accept it with --update")
         return trace
 

@@ -27,7 +27,6 @@ from kvsim.scheduling.transfer_timing import LinkTiming, StepTiming, TransferTim
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
 from kvsim_policies.request import RequestHooks, RequestListener, RequestLookup
-from kvsim_policies.run import ReleaseHook
 from kvsim_policies.support.future import Future, Needs, Uses
 from kvsim_policies.support.tier_policy import TierPolicy
 from kvsim_traces.blocks import BlockedTrace
@@ -86,11 +85,10 @@ class Assembly:
         if isinstance(policy, OfflinePolicy):
             policy.future = self._future(replica, chunk_blocks)
         policy.start()
-        if on_release := hook(policy, "on_release"):
-            vars(policy)["on_release"] = ReleaseHook(on_release, self._request_lookup()).on_release
         listener = policy.future if isinstance(policy, OfflinePolicy) else RequestListener()
         if hook(policy, "on_arrival") or hook(policy, "on_admit"):
-            return RequestHooks(listener, policy.on_arrival, policy.on_admit, self.replay.facts)
+            listener = RequestHooks(listener, policy.on_arrival, policy.on_admit, self.replay.facts)
+        listener.lookup = self._request_lookup() if hook(policy, "on_release") else None
         return listener
 
     def watch(self, tier: str, replica: int | None, chunk_blocks: int = 1) -> EvictionWatch:

@@ -127,8 +127,10 @@ class BlockPool:
     def announce_release(self, table: BlockTable) -> None:
         if self._on_release is not None:
             path = table.path.copy()  # the policy may do with it as it likes
+            request, prompt_tokens, output_tokens = table.request, table.prompt_tokens, table.output_tokens
+            lookup = self.requests.lookup
             self._on_release(
-                Release(table.request, path, table.cached, table.prompt_tokens, table.output_tokens, self.free_blocks)
+                Release(request, path, table.cached, prompt_tokens, output_tokens, self.free_blocks, lookup)
             )
 
     def split_off(self, table: BlockTable, at: int) -> BlockTable:

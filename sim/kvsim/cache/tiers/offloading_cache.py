@@ -132,9 +132,10 @@ class OffloadingCache(PagedCache):
         """Tells the tier's policy of a finished sequence, after its last offer."""
         sequence, path = offload.sequence, offload.path
         chunks = self._offerable_chunks(offload, sequence.tokens - 1)
-        output_tokens, free_chunks = sequence.tokens - sequence.prompt_tokens, self.store.pool.free_blocks
+        pool, prompt_tokens = self.store.pool, sequence.prompt_tokens
+        output_tokens, lookup = sequence.tokens - prompt_tokens, pool.requests.lookup
         release = Release(
-            sequence.request.index, path.copy(), chunks, sequence.prompt_tokens, output_tokens, free_chunks
+            sequence.request.index, path.copy(), chunks, prompt_tokens, output_tokens, pool.free_blocks, lookup
         )
         self.store.finish(offload.visit, spans_of(path, 0, self._named_chunks(sequence.tokens)), release)
 
