@@ -243,3 +243,8 @@ def test_fuzzing_finds_no_traceback(tmp_path, name):
         else:
             assert sum(hits(trace)) <= trace.prompt_tokens.sum()
     assert refused
+
+
+def test_a_named_column_goes_before_what_is_derived(tmp_path):
+    trace = read(tmp_path, turn("a", None, 0, 100, cwd="/garden"), columns="tenant=cwd,kind=message.model")
+    assert [trace.attributes[name].values() for name in ("tenant", "kind")] == [["/garden"], ["large"]]

@@ -52,7 +52,7 @@ class Format(Generic[R]):
         self.options = options
         self.sample = sample
         self.ledger = Ledger(options.id_scope or self.id_scope)
-        self.attributes = AttributeReader(self.ledger, self.attribute_keys)
+        self.attributes = AttributeReader(self.ledger, self.attribute_keys, options.columns or ())
         """Is given every record. A format that finds a request nested in a record hands it that part too."""
         self.assumptions: list[str] = []
         self.hints: dict[str, str] = {}
