@@ -173,6 +173,8 @@ def test_tracelabs_wait_comes_after_its_row_in_any_order_of_the_rows():
     assert (trace.arrival_ns // 10**6).tolist() == [0, 700, 4000]
     assert (trace.delay_ns.tolist(), hits(trace)) == ([-1, 700 * 10**6, -1], [0, 352, 0])
     assert kvsim.load_trace(frame.drop(columns="arrival_time")).origin.starts_are_drawn
+    assert kvsim.load_trace(frame.drop(columns="tool_wait_after_ms"), think_s=2).delay_ns.max() == 2 * 10**9
+    assert "lack their first rounds" in said(kvsim.load_trace(frame.assign(session_id=[0, 1, 2])))
 
 
 def test_three_counts_are_found_nested_flattened_or_renamed(tmp_path):

@@ -5,9 +5,9 @@ from collections import defaultdict
 from typing import Any, ClassVar
 
 from kvsim_base.keys import squash
+from kvsim_traces.columns import NS_PER_S
 from kvsim_traces.formats.usage.format import UsageFormat
 from kvsim_traces.formats.usage.history import Call
-from kvsim_traces.reading.ledger import MISSING
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import (
     BadRow,
@@ -21,7 +21,7 @@ from kvsim_traces.reading.rows import (
     scope_of,
     to_row,
 )
-from kvsim_traces.reading.times import delay_ns, sort_key
+from kvsim_traces.reading.times import as_number, delay_ns, sort_key
 from kvsim_traces.reading.user_columns import decoded
 
 _INPUT_EVENTS = "user_message", "tool_result"
@@ -113,7 +113,8 @@ class TraceLabCsv(UsageFormat[ReplayRound]):
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
         self.holds_answers = True
-        self._sessions: dict[str, dict[int, tuple[Call, int]]] = defaultdict(dict)  # each round, and the wait after it
+        # Each session's rounds by their numbers, with the wait after each.
+        self._sessions: dict[str, dict[int, tuple[Call, int | None]]] = defaultdict(dict)
 
     def add(self, row: ReplayRound) -> None:
         session = row.session_id
@@ -121,9 +122,9 @@ class TraceLabCsv(UsageFormat[ReplayRound]):
         number = len(rounds) if row.round_idx is None else row.round_idx
         if number in rounds:
             raise BadRow(f"its session has a round {number} already")
-        wait_ns = MISSING if row.tool_wait_after_ms is None else delay_ns(row.tool_wait_after_ms)
+        wait_ns = None if row.tool_wait_after_ms is None else delay_ns(row.tool_wait_after_ms)
         call = Call(
-            time=row.timestamp,
+            time=_as_start(row.timestamp),
             prompt_tokens=checked_tokens("the prompt", row.prefix_len + row.input_len, least=1),
             output_tokens=row.output_len,
             cached_tokens=row.prefix_len,
@@ -137,11 +138,31 @@ class TraceLabCsv(UsageFormat[ReplayRound]):
     def finish(self) -> None:
         """Gives each later round the wait after the one before, in place of its session's start."""
         self.calls = []
+        own_times = without_wait = 0
         for rounds in filter(None, self._sessions.values()):
             ordered = [rounds[number] for number in sorted(rounds)]
             self.calls += [call for call, _ in ordered]
             start = ordered[0][0].time
             for (_, wait_ns), (call, _) in itertools.pairwise(ordered):
                 if call.time in (start, None):
-                    call.time, call.delay_ns = None, wait_ns
+                    without_wait += wait_ns is None
+                    call.time, call.delay_ns = (
+                        None,
+                        round(self.options.think_s * NS_PER_S) if wait_ns is None else wait_ns,
+                    )
+                else:
+                    own_times += 1
+        starts = [min(rounds) for rounds in self._sessions.values() if rounds]
+        self.count(
+            "Warning: sessions that lack their first rounds, as a row of totals would",
+            len(starts) - starts.count(min(starts, default=0)),
+        )
+        self.count("Later rounds whose time is not their session's start arrive at that time", own_times)
+        self.count(f"Rounds with no wait before them come {self.options.think_s:g} s later (--think-s)", without_wait)
         super().finish()
+
+
+def _as_start(time: Time | None) -> Time | None:
+    """Returns a number as such, so that a start is the same however each row spells it."""
+    number = None if time is None else as_number(time)
+    return time if number is None else number
