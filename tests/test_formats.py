@@ -7,6 +7,7 @@ import pytest
 import kvsim
 from helpers import DATA, SAMPLES, hits, needs_data, public_trace, row, trace_of, write_rows
 from kvsim_traces.formats import FORMATS
+from kvsim_traces.formats.text import TEXT_FORMATS
 from kvsim_traces.inspection import statistics
 
 # The format, the span in seconds, and each request's hit tokens in 16-token blocks.
@@ -43,7 +44,7 @@ def test_samples(name):
 
 
 def test_every_format_has_a_sample():
-    assert {format for format, _, _ in EXPECTED.values()} | {"chat", "sharegpt"} == set(FORMATS)
+    assert {format for format, _, _ in EXPECTED.values()} | set(TEXT_FORMATS) == set(FORMATS)
 
 
 @needs_data

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvsim_base.errors import InputError
+from kvsim_base.progress import ProgressMeter
 from kvsim_base.sources import Source
 from kvsim_traces.reading.format import AnyFormat
+from kvsim_traces.reading.record_format import RecordFormat
 from kvsim_traces.reading.records import records_of
-from kvsim_traces.reading.rows import BadRow, Record, to_row
+from kvsim_traces.reading.rows import BadRow, Record, Row, to_row
+from kvsim_traces.reading.user_columns import Renamer
 
 Mask = NDArray[np.bool_]
 
@@ -26,11 +29,9 @@ class Collector:
         self.notes: list[str] = []
         self.skipped = 0
         self.first_skipped = ""
-        for index, source in enumerate(self.sources):
-            self.ledger.file = index
-            self._read(source)
-        format.finish()
+        struck_rows = self._read_whole_records(format) if isinstance(format, RecordFormat) else self._read_rows()
         self.kept: Mask = np.ones(len(self.ledger.tip), bool)
+        self.kept[struck_rows] = False
         self._need_rows()
 
     def reject(self, rows: Mask, cause: Callable[[int], str], mend: str = "Mend the row") -> None:
@@ -45,6 +46,34 @@ class Collector:
     def error(self, row: int, cause: str) -> InputError:
         """Returns the error for a fault that skipping rows would not cure."""
         return self.sources[self.ledger.files[row]].error(cause, self.ledger.lines[row])
+
+    def _read_rows(self) -> list[int]:
+        for index, source in enumerate(self.sources):
+            self.ledger.file = index
+            self._read(source)
+        self.format.finish()
+        return []
+
+    def _read_whole_records(self, format: RecordFormat) -> list[int]:
+        """Returns the rows that the format struck out. It shows progress, since such a format tokenizes."""
+        format.skip = lambda file, line, cause: self._skip(self.sources[file], line, cause, "Mend the row", 1)
+        format.struck_rows = []
+        ledger, rename = self.ledger, Renamer(self.options.columns or {}, format.row_type)
+        line_counts = list(map(_line_count, self.sources))
+        lines_before, lines = 0, sum(line_counts)
+        with ProgressMeter("Reading") as meter:
+            for ledger.file, source in enumerate(self.sources):
+                for ledger.line, record in records_of(source):
+                    try:
+                        if not isinstance(record, dict):
+                            to_row(record, Row)  # it words the fault
+                        format.add_record(cast(Record, rename(record) if self.options.columns else record))
+                    except BadRow as error:
+                        format.skip(ledger.file, ledger.line, str(error))
+                    meter.update((lines_before + ledger.line) / lines)
+                lines_before += line_counts[ledger.file]
+            format.finish()
+        return format.struck_rows
 
     def _read(self, source: Source) -> None:
         ledger, add, row_type = self.ledger, self.format.add, self.format.row_type
@@ -72,3 +101,7 @@ class Collector:
         if not self.kept.any():
             cause = f"the first bad row: {self.first_skipped}" if self.skipped else "check the step that wrote it"
             raise self.sources[0].error(f"holds no requests that can be read; {cause}")
+
+
+def _line_count(source: Source) -> int:
+    return 1 + (sum(chunk.count(b"\n") for chunk in source.chunks()) if source.frame is None else len(source.frame))

@@ -52,16 +52,6 @@ class Ledger:
         number = MISSING
         if conversation is not None and conversation != "":
             number = self.conversations.setdefault((file, str(conversation)), len(self.conversations))
-        tip = NO_LANE
-        if ids:
-            owner = file
-            if self._scope_is_conversation:
-                owner = number if number != MISSING else -1 - len(self.tip)
-            tip = self.lanes.add(_spelled_alike(ids), (owner, scope, id_tokens))
-            if tip == len(self.lane_row):
-                start = self.lanes.start[tip]
-                self.lane_row.append(len(self.tip))
-                self.lane_start.append(start if sizes is None else sum(sizes[:start]))
         self.files.append(self.file)
         self.lines.append(self.line)
         self.times.append(time)
@@ -70,8 +60,24 @@ class Ledger:
         self.conversation.append(number)
         self.delay_ns.append(delay_ns)
         self.id_tokens.append(id_tokens)
-        self.covered.append(MISSING if ids is None else len(ids) if sizes is None else sum(sizes))
-        self.tip.append(tip)
+        self.covered.append(MISSING)
+        self.tip.append(NO_LANE)
+        if ids is not None:
+            self.set_ids(len(self.tip) - 1, ids, scope, sizes)
+
+    def set_ids(self, row: int, ids: list[object], scope: object, sizes: list[int] | None = None) -> None:
+        """Gives a row its ids. A format that finds them later must still do so in the order of the rows."""
+        self.covered[row] = len(ids) if sizes is None else sum(sizes)
+        if not ids:
+            return
+        owner = self.files[row] if self._scope_is_file else 0
+        if self._scope_is_conversation:
+            owner = self.conversation[row] if self.conversation[row] != MISSING else -1 - row
+        tip = self.tip[row] = self.lanes.add(_spelled_alike(ids), (owner, scope, self.id_tokens[row]))
+        if tip == len(self.lane_row):
+            start = self.lanes.start[tip]
+            self.lane_row.append(row)
+            self.lane_start.append(start if sizes is None else sum(sizes[:start]))
 
 
 def _spelled_alike(ids: list[object]) -> list[object]:

@@ -1,102 +1,127 @@
-from typing import Any, ClassVar
-
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.formats.tokens import Envelope, TokenFormat
-from kvsim_traces.reading.rows import BadRow, R, Record, Row, Time, Tokens, fields_in, to_row
-from kvsim_traces.reading.tokenizer import Tokenizer
+from kvsim_traces.formats.text.base import FAILED, NO_CALL, Call, TextFormat
+from kvsim_traces.formats.text.chains import Chains
+from kvsim_traces.formats.tokens import Envelope
+from kvsim_traces.reading.options import ReadOptions
+from kvsim_traces.reading.rows import Record, fields_by_key, keys_for, to_row
+from kvsim_traces.reading.time_fields import named_time_unit
+from kvsim_traces.reading.user_columns import decoded
+from kvsim_traces.text.answers import Counts, Response, read_response, read_usage
+from kvsim_traces.text.bodies import HARMLESS, PROMPT_KEYS, SYSTEM_KEYS, read_prompts
+from kvsim_traces.text.conversation import Conversation
+from kvsim_traces.text.fields import Fields, keys
+
+_WRAPPERS = keys("body request request_body params payload")
+_BESIDE_A_WRAPPER = keys("tools extra extra_body chat_template_kwargs previous_response_id") | keys(
+    " ".join(SYSTEM_KEYS)
+)
+_IDS = keys("hash_ids ids block_ids block_hashes")
+_OTHER_ENDPOINTS = "/embeddings", "/count_tokens", "/tokenize", "/moderations", "/rerank", "/models"
+_OF_THE_LOG = keys(
+    "method url endpoint path logged_at end_time status status_code error response response_body output usage "
+    "total_tokens prompt_tokens_details input_tokens_details trace_id latency latency_ms duration_ms message_mode"
+)
+_ACCOUNTED_FOR = HARMLESS | _OF_THE_LOG | set(fields_by_key(Envelope)) | set(fields_by_key(Counts))
 
 
-class Response(Row):
-    body: Record | None = None  # a wrapper, in batch output
-    choices: list[Record] | None = None
-    usage: Record | None = None
+def layers_of(record: Record) -> list[Record]:
+    """Returns a record, and each object on the way down to the request's body."""
+    layers = [record]
+    while len(layers) < 4 and not _holds_prompt(layers[-1]):
+        inner = (decoded(value) for key, value in layers[-1].items() if squash(key) in _WRAPPERS)
+        if (layer := next((value for value in inner if isinstance(value, dict)), None)) is None:
+            break
+        layers.append(layer)
+    return layers
 
 
-class Usage(Row):
-    ALIASES: ClassVar = {"output_tokens": "completion_tokens"}
-    completion_tokens: Tokens | None = None
+def _holds_prompt(record: Record) -> bool:
+    return isinstance(Fields(record, "the row").take(*PROMPT_KEYS), str | list | dict)
 
 
-class ChatRow(Envelope):
-    ALIASES: ClassVar = {
-        **dict.fromkeys(["request", "request_body"], "body"),
-        **dict.fromkeys(["text_input", "input"], "prompt"),
-        **dict.fromkeys(["output", "response_body"], "response"),
-        **dict.fromkeys(["output_tokens", "completion_tokens"], "output_length"),
-        "conversation_id": "session_id",
-        "delay": "delay_ms",
-    }
-    body: Record | None = None  # a wrapper around the same fields
-    messages: list[Any] | None = None
-    prompt: str | list[Any] | None = None
-    tools: list[Any] | None = None
-    created: Time | None = None
-    response: str | Record | None = None
-    usage: Record | None = None
-    output_length: Tokens | None = None
+class Chat(TextFormat):
+    """Batch files and logs of requests to OpenAI's and Anthropic's APIs. Needs --tokenizer, or the server's counts."""
 
-
-class TextFormat(TokenFormat[R]):
-    def prepare(self, sources: list[Source]) -> list[Source]:
-        if self.options.tokenizer is None:
-            raise sources[0].error(
-                "holds text, which must be tokenized; pass --tokenizer with a model's name or folder"
-            )
-        self.tokenizer = Tokenizer(self.options.tokenizer)
-        return sources
-
-    def finish(self) -> None:
-        if self.tokenizer.other_parts:
-            self.assumptions.append(f"Parts that are not text count as no tokens: {self.tokenizer.other_parts:,}.")
-
-
-class Chat(TextFormat[ChatRow]):
-    """OpenAI batch files, and logs of chat or completion requests. Needs --tokenizer."""
-
-    row_type = ChatRow
+    def __init__(self, options: ReadOptions, sample: Record) -> None:
+        super().__init__(options, sample)
+        timed = next((layer for layer in layers_of(sample) if keys_for("timestamp", layer, Envelope)), sample)
+        if timed is not sample and (unit := named_time_unit(timed, Envelope)):
+            self.time_unit, self.names_its_unit = unit, True
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
-        if {"inputlength", "prompttokens"} & set(map(squash, sample)):
-            return False  # lengths that a server counted beat any that are counted here
-        bodies = [sample, *(value for value in sample.values() if isinstance(value, dict))]
-        return any({"messages", "prompt"} & fields_in(body, ChatRow) for body in bodies)
+        """A table that has ids beside its text shows its own sharing, and is left to the formats of ids."""
+        return _holds_prompt(layers_of(sample)[-1]) and not _IDS & set(map(squash, sample))
 
     def prepare(self, sources: list[Source]) -> list[Source]:
-        if "textinput" in map(squash, self.sample) or {"timestamp", "outputlength"} <= set(map(squash, self.sample)):
-            self.time_unit = "ms"  # AIPerf's rows are Mooncake's, with text in place of a length
+        self._chains = Chains(self)
         return super().prepare(sources)
 
-    def add(self, row: ChatRow) -> None:
-        if row.body is not None:
-            body = to_row(row.body, ChatRow)
-            for field in ChatRow.__struct_fields__:
-                if getattr(row, field) is None:
-                    setattr(row, field, getattr(body, field))
-        row.timestamp = row.created if row.timestamp is None else row.timestamp
-        answer, counted = _answer_of(row)
-        messages = row.prompt if isinstance(row.prompt, list) else row.messages
-        if messages:
-            reply = {"role": "assistant", "content": answer} if isinstance(answer, str) else answer
-            prompt, *answers = self.tokenizer.chat(messages, row.tools, reply)
-        elif isinstance(row.prompt, str):
-            prompt = self.tokenizer.text(row.prompt, True)
-            answers = [self.tokenizer.text(answer, False)] if isinstance(answer, str) else []
+    def add_record(self, record: Record) -> None:
+        self.add_request(layers_of(record))
+
+    def add_request(self, layers: list[Record], response: Response | None = None) -> None:
+        """Enters the request whose body is the last layer. Its time and its attributes may be in any of them."""
+        outer, body = Fields(layers[0], "the row"), _body_of(layers)
+        urls = (str(Fields(layer, "the row").take("url", "endpoint", "path")).partition("?")[0] for layer in layers)
+        if any(url.endswith(_OTHER_ENDPOINTS) for url in urls):
+            self.reading.note(NO_CALL)
+            return
+        prompts = read_prompts(body, self.reading)
+        if response is None:
+            answers_each = body.take("n") if type(body.take("n")) is int and body.take("n") > 0 else 1
+            response = read_response(outer.take("response", "response_body", "output"), self.reading, answers_each)
+            response.usage = read_usage(outer) | read_usage(outer.inner("usage")) | response.usage
+        if response.failed or outer.take("error"):
+            self.reading.note(FAILED)
+            return
+        envelope = _envelope_of([*layers[:-1], body.record, {"created": response.created}])
+        records = [*layers[:-1], body.record, {"stop_reason": response.stop_reason}]
+        if len(prompts) > 1:
+            self.reading.note(
+                "Each prompt in a list is a request, and the counts of the whole list are not used. Lists"
+            )
+            for index, prompt in enumerate(prompts):
+                answer = response.answers[index] if len(response.answers) == len(prompts) else None
+                self.enter(Call(envelope, prompt, answer, records=records))
         else:
-            raise BadRow("it has neither messages nor a prompt")
-        # A server's count includes what the text leaves out, such as thinking, so it sets the length.
-        self.enter(row, prompt, answers[0] if answers and counted in (None, len(answers[0])) else counted)
-        self.attributes.read(row.body)
+            call = Call(
+                envelope, next(iter(prompts), None), next(iter(response.answers), None), response.usage, records
+            )
+            self.add_turn(call, body, response.id)
+        for key in body.untaken(_ACCOUNTED_FOR):
+            if self.attributes.names_attribute(key) or key in (self.options.columns or {}).values():
+                body.take(key)
+        self.reading.name_untaken(body, _ACCOUNTED_FOR, "a request")
+
+    def add_turn(self, call: Call, body: Fields, response_id: str) -> None:
+        """Enters a call, after the history that its `previous_response_id` brings. That may come later in the log."""
+        previous_id = body.text("previous_response_id")
+        if isinstance(call.prompt, Conversation) and (previous_id or (response_id and body.has("input"))):
+            self._chains.add(call, call.prompt, previous_id, response_id)
+        else:
+            self.enter(call)
+
+    def finish(self) -> None:
+        self._chains.finish()
+        super().finish()
 
 
-def _answer_of(row: ChatRow) -> tuple[object, int | None]:
-    """Returns the answer as text or a message, and its tokens as the server counted them. It ignores token limits."""
-    answer: object = row.response
-    usage = row.usage
-    if isinstance(row.response, dict):
-        response = to_row(row.response, Response)
-        response = to_row(response.body, Response) if response.body else response
-        first = (response.choices or [{}])[0]
-        answer, usage = first.get("message", first.get("text")), usage or response.usage
-    return answer, to_row(usage or {}, Usage).completion_tokens if row.output_length is None else row.output_length
+def _body_of(layers: list[Record]) -> Fields:
+    """Returns the last layer, with the parts of a request that lie around it and its extras merged in."""
+    around = {key: value for layer in layers[:-1] for key, value in layer.items() if squash(key) in _BESIDE_A_WRAPPER}
+    body = Fields(around | layers[-1], "the request")
+    if not body.has("extra", "extra_body"):
+        return body
+    own = {key: value for key, value in body.record.items() if squash(key) not in ("extra", "extrabody")}
+    return Fields(own | body.inner("extra", "extra_body").record, "the request")
+
+
+def _envelope_of(layers: list[Record]) -> Envelope:
+    """Takes each field from the outermost layer that has it."""
+    envelope, *inner = (to_row(layer, Envelope) for layer in layers)
+    for name in Envelope.__struct_fields__:
+        if getattr(envelope, name) in (None, ""):
+            setattr(envelope, name, next((v for each in inner if (v := getattr(each, name)) not in (None, "")), None))
+    return envelope

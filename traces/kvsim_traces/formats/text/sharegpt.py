@@ -1,46 +1,58 @@
-from typing import Any, ClassVar
+import dataclasses
 
-from kvsim_traces.formats.text.chat import TextFormat
+from kvsim_base.keys import squash
+from kvsim_traces.formats.text.base import Call, TextFormat
 from kvsim_traces.formats.tokens import Envelope
-from kvsim_traces.reading.rows import Row, to_row
+from kvsim_traces.reading.rows import BadRow, Record, fields_by_key, to_row
+from kvsim_traces.text.bodies import HARMLESS, conversation_of
+from kvsim_traces.text.conversation import Message
+from kvsim_traces.text.fields import Fields, keys, parsed
+from kvsim_traces.text.messages import as_parts, read_messages, tool_call
 
-_ROLES = {"human": "user", "observation": "tool", **dict.fromkeys(["gpt", "chatgpt", "bard", "bing"], "assistant")}
-
-
-class ShareGptRow(Row):
-    conversations: list[Any]
-
-
-class Speech(Row):
-    ALIASES: ClassVar = {"from": "role", "value": "content"}
-    role: str
-    content: str = ""
+_ACCOUNTED_FOR = HARMLESS | keys("id source category language lang title") | set(fields_by_key(Envelope))
 
 
-class ShareGpt(TextFormat[ShareGptRow]):
+class ShareGpt(TextFormat):
     """ShareGPT: each answer of a conversation is a request, with all before it as the prompt. Needs --tokenizer."""
 
-    row_type = ShareGptRow
-    marks: ClassVar = {"conversations"}
-    _conversations = _unanswered = 0
+    _conversations = 0
 
-    def add(self, row: ShareGptRow) -> None:
-        speeches = [to_row(entry, Speech) for entry in row.conversations]
-        messages = [{"role": _ROLES.get(s.role.lower(), s.role.lower()), "content": s.content} for s in speeches]
-        answers = [
-            index
-            for index in range(1, len(messages))
-            if messages[index]["role"] == "assistant" and messages[index - 1]["role"] != "assistant"
-        ]
-        requests = [self.tokenizer.chat(messages[:index], answer=messages[index]) for index in answers]
+    @classmethod
+    def recognises(cls, sample: Record) -> bool:
+        return "conversations" in map(squash, sample)
+
+    def add_record(self, record: Record) -> None:
+        row = Fields(record, "the row")
+        if row.take("conversations") is None:
+            raise BadRow("conversations is missing")
+        whole = conversation_of(self._messages(row), row, self.reading)
+        roles = [message.role for message in whole.messages]
+        answers = [index for index in range(1, len(roles)) if roles[index] == "assistant" != roles[index - 1]]
+        if roles and answers[-1:] != [len(roles) - 1]:
+            self.reading.note("Messages after the last answer are left out. Conversations")
         self._conversations += 1
-        self._unanswered += not answers or answers[-1] < len(messages) - 1
-        for prompt, answer in requests:
-            self.enter(Envelope(session_id=self._conversations), prompt, answer)
+        envelope = to_row(record, Envelope)
+        envelope.session_id, envelope.timestamp = self._conversations, None
+        for index in answers:
+            prompt = dataclasses.replace(whole, messages=whole.messages[:index])
+            self.enter(Call(envelope, prompt, whole.messages[index], records=[record]))
+        for key in filter(self.attributes.names_attribute, record):
+            row.take(key)
+        self.reading.name_untaken(row, _ACCOUNTED_FOR, "a conversation")
 
-    def finish(self) -> None:
-        super().finish()
-        if self._unanswered:
-            self.assumptions.append(
-                f"Messages after the last answer are left out, in {self._unanswered:,} conversations."
-            )
+    def _messages(self, row: Fields) -> list[Message]:
+        """A `function_call` turn is the model's own, and joins the text that the model said just before it."""
+        messages: list[Message] = []
+        for index, entry in enumerate(row.items("conversations")):
+            for message in read_messages(entry, f"conversations[{index}]", self.reading):
+                if squash(message.role) in ("functioncall", "toolcall"):
+                    message.role = "assistant"
+                    calls = as_parts(parsed("".join(message.texts)))
+                    if all(isinstance(call, dict) for call in calls):
+                        message.texts = []
+                        message.calls = [tool_call(Fields(call, message.place), self.reading) for call in calls]
+                        if messages and messages[-1].role == "assistant":
+                            messages[-1].calls += message.calls
+                            continue
+                messages.append(message)
+        return messages
