@@ -4,8 +4,8 @@ import collections
 import dataclasses
 import statistics
 
-from kvsim_traces.breaks.differences import SHORT_TOKENS
 from kvsim_traces.breaks.mending import Edit, Mending
+from kvsim_traces.breaks.parting import SHORT_TOKENS
 from kvsim_traces.breaks.tree import Branch
 
 _LEAST_EDITS_AT_A_PLACE = 3
@@ -68,10 +68,11 @@ def _by_place(edits: list[Edit], mending: Mending) -> list[list[Edit]]:
     for index, edit in enumerate(edits):
         start = edit.mended_start - SHORT_TOKENS
         end = edit.mended_end if edit.difference.is_reordering else edit.mended_start
-        branch: Branch | None = mending.tips[edit.earlier].at(end)
-        while branch is not None and start <= end:
-            spans[branch].append((start, end, index))
-            branch, end = branch.parent, branch.start
+        branch = mending.tips[edit.earlier].at(end)
+        spans[branch].append((start, end, index))
+        while branch.parent is not None and start <= branch.start:
+            spans[branch.parent].append((start, branch.start, index))
+            branch = branch.parent
     leader = list(range(len(edits)))
 
     def leader_of(index: int) -> int:

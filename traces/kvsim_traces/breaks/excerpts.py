@@ -3,7 +3,8 @@
 import dataclasses
 
 from kvsim_traces.breaks.anchors import GRAM_TOKENS
-from kvsim_traces.breaks.differences import LONG_TOKENS, Parting
+from kvsim_traces.breaks.differences import likeliest_difference, replacement
+from kvsim_traces.breaks.parting import SHORT_TOKENS, Parting
 from kvsim_traces.breaks.tree import common_length
 from kvsim_traces.prompts import Prompts, Tokens
 from kvsim_traces.trace import Trace
@@ -55,8 +56,9 @@ def excerpt_of(prompts: Prompts, before: Tokens, earlier: Tokens, later: Tokens)
 
 def _ends_of_difference(earlier: Tokens, later: Tokens) -> tuple[int, int]:
     parting = Parting(earlier, later)
-    anchors = range(0, min(len(later), _SEARCHED_TOKENS), LONG_TOKENS // 2 - GRAM_TOKENS)
-    if difference := parting.difference(0) or next(filter(None, map(parting.replacement, anchors)), None):
+    anchors = range(0, min(len(later), _SEARCHED_TOKENS), SHORT_TOKENS - GRAM_TOKENS)
+    replacements = (replacement(parting, anchor) for anchor in anchors)
+    if difference := likeliest_difference(parting, 0) or next(filter(None, replacements), None):
         return difference.earlier_tokens, difference.later_tokens
     equal = common_length(earlier[::-1], later[::-1])
     return len(earlier) - equal, len(later) - equal

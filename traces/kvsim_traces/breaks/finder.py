@@ -4,9 +4,9 @@ import dataclasses
 
 from kvsim_base.garbage import gc_paused
 from kvsim_traces.breaks.causes import Cause, causes_of
-from kvsim_traces.breaks.differences import LONG_TOKENS
 from kvsim_traces.breaks.excerpts import Excerpt, excerpt_of, field_of
 from kvsim_traces.breaks.mending import Edit, Mending, unmended
+from kvsim_traces.breaks.parting import LONG_TOKENS
 from kvsim_traces.breaks.recovery import count_recovery
 from kvsim_traces.trace import Trace
 

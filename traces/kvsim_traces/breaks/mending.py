@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from kvsim_traces.breaks.anchors import Anchors
-from kvsim_traces.breaks.differences import LONG_TOKENS, SHORT_TOKENS, Difference, Parting
+from kvsim_traces.breaks.differences import likeliest_difference, replacement
+from kvsim_traces.breaks.parting import LONG_TOKENS, SHORT_TOKENS, Difference, Parting
 from kvsim_traces.breaks.passages import Passages
 from kvsim_traces.breaks.tree import Branch, common_length
 from kvsim_traces.prompts import Prompts, Tokens
@@ -129,7 +130,7 @@ class Mending:
                     kept, start, mended_start = unmended(edits, common_length(theirs, mended))
                     partings[earlier] = kept, start, mended_start, Parting(theirs[mended_start:], original[start:])
                 kept, start, mended_start, parting = partings[earlier]
-                if difference := (parting.difference if is_new else parting.replacement)(anchor - start):
+                if difference := (likeliest_difference if is_new else replacement)(parting, anchor - start):
                     end, mended_end = start + difference.later_tokens, mended_start + difference.earlier_tokens
                     yield kept, Edit(request, earlier, start, end, mended_start, mended_end, difference)
 

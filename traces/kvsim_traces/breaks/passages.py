@@ -7,7 +7,7 @@ both retrieved is none.
 import collections
 
 from kvsim_traces.breaks.anchors import GRAM_TOKENS
-from kvsim_traces.breaks.differences import LONG_TOKENS
+from kvsim_traces.breaks.parting import LONG_TOKENS
 from kvsim_traces.breaks.tree import Branch
 from kvsim_traces.prompts import Tokens
 
