@@ -177,3 +177,30 @@ def test_an_excerpt_of_prompts_that_never_agree_again(tmp_path):
 def test_block_ids_have_no_breaks_to_show():
     trace = kvsim.load_trace(SAMPLES / "mooncake.jsonl")
     assert (find_breaks(trace, 16), excerpt(trace, 0, 1, 0), field_of(trace, 0, 0)) == (None, None, None)
+
+
+def mutated(rng, tokens):
+    start, end = sorted(rng.randrange(len(tokens) + 1) for _ in range(2))
+    middle, new = (start + end) // 2, words(rng, rng.choice([1, 5, 100]))
+    swapped = tokens[middle:end] + tokens[start:middle]
+    return (
+        tokens[:start] + rng.choice([[], new, swapped, new + tokens[start:end], tokens[start:end] * 2]) + tokens[end:]
+    )
+
+
+@pytest.mark.parametrize("seed", [*range(10), 388])
+def test_any_log_recovers_no_more_than_it_misses(tmp_path, seed):
+    rng = random.Random(seed)
+    prompts = [words(rng, rng.choice([50, 600])) * rng.choice([1, 3])]
+    for _ in range(40):
+        prompts.append(mutated(rng, rng.choice(prompts))[:3000] or [1])
+    rows = [row | {"session_id": rng.randrange(5)} for row in rows_of(prompts, output_length=rng.choice([0, 9]))]
+    trace = loaded(tmp_path, rows, answers_recur=rng.choice([None, True]))
+    breaks = find_breaks(trace, 16)
+    assert breaks == find_breaks(trace, 16)
+    assert sum(found.recoverable_tokens for found in breaks) <= missed(trace)
+    for found in breaks:
+        earlier, later = found.example
+        assert earlier < later
+        assert found.position < len(prompts[later])
+        assert found.text.earlier != found.text.later

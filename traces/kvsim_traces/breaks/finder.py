@@ -8,6 +8,8 @@ from kvsim_traces.breaks.excerpts import Excerpt, excerpt_of, field_of
 from kvsim_traces.breaks.mending import Edit, Mending, unmended
 from kvsim_traces.breaks.parting import LONG_TOKENS
 from kvsim_traces.breaks.recovery import count_recovery
+from kvsim_traces.breaks.tree import common_length
+from kvsim_traces.prompts import Tokens
 from kvsim_traces.trace import Trace
 
 # Prompts quote the same words by chance too. A cause needs the first share of all unshared tokens to be a break, or
@@ -57,15 +59,23 @@ def _matters(cause: Cause, unshared_tokens: int) -> bool:
 
 
 def _described(cause: Cause, mending: Mending, trace: Trace) -> Break:
-    edit = min(cause.edits, key=lambda edit: (edit.start, edit.request))
-    earlier = edit.earlier
-    while (source := _edit_at(mending.edits[earlier], edit.mended_start)) is not None:
-        earlier = source.earlier  # whose own tokens these are
-    _, start, _ = unmended(mending.edits[earlier], edit.mended_start)
-    later = mending.original(edit.request)
-    text = excerpt_of(mending.prompts, later[: edit.start], mending.original(earlier, start), later[edit.start :])
+    for edit in sorted(cause.edits, key=lambda edit: (edit.start, edit.request)):
+        later = mending.original(edit.request)
+        earlier, theirs = _counterpart(edit, mending)
+        if common_length(theirs, later[edit.start :]) == 0:  # an edit that took another's place may begin too early
+            break
+    text = excerpt_of(mending.prompts, later[: edit.start], theirs, later[edit.start :])
     field = field_of(trace, edit.request, edit.start)
     return Break(edit.start, cause.requests, cause.recoverable_tokens, (earlier, edit.request), field, text)
+
+
+def _counterpart(edit: Edit, mending: Mending) -> tuple[int, Tokens]:
+    """Returns the request whose own tokens an edit puts in, and its tokens from there on."""
+    earlier = edit.earlier
+    while (source := _edit_at(mending.edits[earlier], edit.mended_start)) is not None:
+        earlier = source.earlier
+    _, start, _ = unmended(mending.edits[earlier], edit.mended_start)
+    return earlier, mending.original(earlier, start)
 
 
 def _edit_at(edits: tuple[Edit, ...], mended_position: int) -> Edit | None:
