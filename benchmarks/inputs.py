@@ -1,12 +1,13 @@
-"""The benchmarks' traces, all made from the public conversation trace in a scratch folder."""
+"""The benchmarks' traces, in a scratch folder. Those of ids are made from the public conversation trace."""
 
 import functools
 import gzip
 import itertools
 import json
 import os
+import random
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import Outcome, simulate
 
 DATA = Path(os.environ.get("KVSIM_TEST_DATA", Path(__file__).parent.parent.parent / "shared"))
+TOKENIZER = os.environ.get("KVSIM_TOKENIZER", "HuggingFaceTB/SmolLM2-135M-Instruct")
 _scratch = tempfile.TemporaryDirectory(prefix="kvsim-benchmarks-")
 SCRATCH = Path(_scratch.name)
 
@@ -72,6 +74,32 @@ def flat_blocks(size: int) -> Path:
     accesses["id"], accesses["size"] = ids + 1, 1
     accesses.tofile(SCRATCH / f"flat-{size}.bin")
     return SCRATCH / f"flat-{size}.bin"
+
+
+def chat_rows(requests: int, turns: int = 5, stamped: bool = False) -> Iterator[dict[str, Any]]:
+    """Conversations of made-up words under one system prompt, which opens with the time if it is `stamped`."""
+    rng = random.Random(0)
+    words = ["".join(rng.choices("etaoinshrdlu", k=rng.randint(2, 6))) for _ in range(5000)]
+
+    def message(role: str, count: int) -> dict[str, str]:
+        return {"role": role, "content": " ".join(rng.choices(words, k=count))}
+
+    rules, history = message("system", 200)["content"], []
+    for index in range(requests):
+        history = [*(history if index % turns else []), message("user", 100)]
+        system = {"role": "system", "content": f"The time is {index}. " * stamped + rules}
+        answer = message("assistant", 60)
+        yield {
+            "timestamp": 1_767_225_600 + index,
+            "request": {"model": "m", "messages": [system, *history]},
+            "response": {"choices": [{"message": answer, "finish_reason": "stop"}]},
+        }
+        history.append(answer)
+
+
+@functools.cache
+def chat_log(requests: int, turns: int = 5, stamped: bool = False) -> Path:
+    return write(f"chat-{requests}-{turns}-{stamped}.jsonl", chat_rows(requests, turns, stamped))
 
 
 def _row(at_ms: int, ids: list[int], output_tokens: int = 100) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvsim_base.errors import InputError
+from kvsim_base.json_files import TOO_DEEP
 from kvsim_base.progress import ProgressMeter
 from kvsim_base.sources import Source
 from kvsim_traces.reading.format import AnyFormat
@@ -70,6 +71,8 @@ class Collector:
                         format.add_record(cast(Record, rename(record) if self.options.columns else record))
                     except BadRow as error:
                         format.skip(ledger.file, ledger.line, str(error))
+                    except RecursionError:  # JSON in strings, within JSON in strings
+                        format.skip(ledger.file, ledger.line, TOO_DEEP)
                     meter.update((lines_before + ledger.line) / lines)
                 lines_before += line_counts[ledger.file]
             format.finish()

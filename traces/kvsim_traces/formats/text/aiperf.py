@@ -1,15 +1,13 @@
 import dataclasses
 
-from kvsim_base.keys import squash
+from kvsim_base.errors import brief
 from kvsim_base.sources import Source
 from kvsim_traces.formats.text.base import Call
-from kvsim_traces.formats.text.chat import Chat
+from kvsim_traces.formats.text.chat import Chat, is_from_aiperf
 from kvsim_traces.reading.rows import Record
 from kvsim_traces.text.conversation import Conversation, Message, PlainText
-from kvsim_traces.text.fields import Fields, keys
+from kvsim_traces.text.fields import Fields
 from kvsim_traces.text.responses import NO_HISTORY, History
-
-_OWN_KEYS = keys("payload extra message_mode text_input")
 
 
 @dataclasses.dataclass(slots=True)
@@ -26,20 +24,25 @@ class AiPerf(Chat):
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
-        names = set(map(squash, sample))
-        own = names & _OWN_KEYS or {"timestamp", "outputlength"} <= names or {"sessionid", "delay"} <= names
-        return bool(own) and super().recognises(sample)
+        return is_from_aiperf(sample) and super().recognises(sample)
 
     def prepare(self, sources: list[Source]) -> list[Source]:
         self._delta_sessions: dict[str, _Session] = {}
         return super().prepare(sources)
 
+    def add_record(self, record: Record) -> None:
+        self._row = Fields(record, "the row")
+        super().add_record(record)
+
     def add_turn(self, call: Call, body: Fields, response_id: str) -> None:
         """In a session with `message_mode: delta`, a row holds only what its turn adds."""
-        row, name = Fields(call.records[0], "the row"), str(call.envelope.session_id)
+        row, name = self._row, str(call.envelope.session_id)
+        body.take("message_mode")
         if row.has("output_length") and not row.has("text_input") and call.answer is None:
             self.reading.note("Beside messages, output_length is only a limit. Answers that are assumed to reach it")
         mode = row.text("message_mode").strip().lower()
+        if mode not in ("", "delta", "full"):
+            self.reading.warn("rows with these values of message_mode are read as whole prompts", brief(mode, 40))
         if call.envelope.session_id in (None, "") or (mode != "delta" and (mode or name not in self._delta_sessions)):
             super().add_turn(call, body, response_id)
             return

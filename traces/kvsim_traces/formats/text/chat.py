@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.formats.text.base import FAILED, NO_CALL, Call, TextFormat
@@ -10,7 +12,7 @@ from kvsim_traces.reading.user_columns import decoded
 from kvsim_traces.text.answers import Counts, Response, read_response, read_usage
 from kvsim_traces.text.bodies import HARMLESS, PROMPT_KEYS, SYSTEM_KEYS, read_prompts
 from kvsim_traces.text.conversation import Conversation
-from kvsim_traces.text.fields import Fields, keys
+from kvsim_traces.text.fields import Fields, keys, parsed
 
 _WRAPPERS = keys("body request request_body params payload")
 _BESIDE_A_WRAPPER = keys("tools extra extra_body chat_template_kwargs previous_response_id") | keys(
@@ -18,22 +20,33 @@ _BESIDE_A_WRAPPER = keys("tools extra extra_body chat_template_kwargs previous_r
 )
 _IDS = keys("hash_ids ids block_ids block_hashes")
 _OTHER_ENDPOINTS = "/embeddings", "/count_tokens", "/tokenize", "/moderations", "/rerank", "/models"
+_SIGNS_OF_AIPERF = [
+    *map(keys, ["payload", "extra", "message_mode", "text_input"]),
+    *map(keys, ["timestamp output_length", "timestamp input_length", "session_id delay"]),
+]
+_BARE_ROW = keys("timestamp session_id messages tools")
+_LEAST_GAP_MS = 100
 _OF_THE_LOG = keys(
     "method url endpoint path logged_at end_time status status_code error response response_body output usage "
-    "total_tokens prompt_tokens_details input_tokens_details trace_id latency latency_ms duration_ms message_mode"
+    "total_tokens prompt_tokens_details input_tokens_details trace_id latency latency_ms duration_ms"
 )
 _ACCOUNTED_FOR = HARMLESS | _OF_THE_LOG | set(fields_by_key(Envelope)) | set(fields_by_key(Counts))
 
 
-def layers_of(record: Record) -> list[Record]:
+def layers_of(record: Record, parse: Callable[[object], object] = decoded) -> list[Record]:
     """Returns a record, and each object on the way down to the request's body."""
     layers = [record]
     while len(layers) < 4 and not _holds_prompt(layers[-1]):
-        inner = (decoded(value) for key, value in layers[-1].items() if squash(key) in _WRAPPERS)
+        inner = (parse(value) for key, value in layers[-1].items() if squash(key) in _WRAPPERS)
         if (layer := next((value for value in inner if isinstance(value, dict)), None)) is None:
             break
         layers.append(layer)
     return layers
+
+
+def is_from_aiperf(sample: Record) -> bool:
+    names = set(map(squash, sample))
+    return any(signs <= names for signs in _SIGNS_OF_AIPERF)
 
 
 def _holds_prompt(record: Record) -> bool:
@@ -48,6 +61,8 @@ class Chat(TextFormat):
         timed = next((layer for layer in layers_of(sample) if keys_for("timestamp", layer, Envelope)), sample)
         if timed is not sample and (unit := named_time_unit(timed, Envelope)):
             self.time_unit, self.names_its_unit = unit, True
+        elif is_from_aiperf(sample) and not self.names_its_unit:
+            self.time_unit = "ms"
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
@@ -59,7 +74,7 @@ class Chat(TextFormat):
         return super().prepare(sources)
 
     def add_record(self, record: Record) -> None:
-        self.add_request(layers_of(record))
+        self.add_request(layers_of(record, parsed))
 
     def add_request(self, layers: list[Record], response: Response | None = None) -> None:
         """Enters the request whose body is the last layer. Its time and its attributes may be in any of them."""
@@ -77,7 +92,11 @@ class Chat(TextFormat):
             self.reading.note(FAILED)
             return
         envelope = _envelope_of([*layers[:-1], body.record, {"created": response.created}])
-        records = [*layers[:-1], body.record, {"stop_reason": response.stop_reason}]
+        if envelope.session_id is None and isinstance(name := outer.take("conversation", "session"), str | int):
+            envelope.session_id = name
+            body.take("session" if body.has("input") else "conversation", "session")  # else it has a history to miss
+        named = {name: layers[0].get(name) for name in self.options.columns or ()}
+        records = [named, body.record, *layers[-2::-1], {"stop_reason": response.stop_reason}]
         if len(prompts) > 1:
             self.reading.note(
                 "Each prompt in a list is a request, and the counts of the whole list are not used. Lists"
@@ -106,6 +125,15 @@ class Chat(TextFormat):
     def finish(self) -> None:
         self._chains.finish()
         super().finish()
+        if set(map(squash, self.sample)) <= _BARE_ROW and not (self.options.time_unit or self.names_its_unit):
+            self._choose_time_unit()
+
+    def _choose_time_unit(self) -> None:
+        """Bare messages with a timestamp may be AIPerf's, in ms, or any log's, in seconds. Their gaps tell."""
+        times = [time for time in self.ledger.times if isinstance(time, int | float)]
+        if times and min(times) < min(max(times), 10**8):  # later times count from 1970, and show their unit
+            self.time_unit = "ms" if max(times) >= min(times) + _LEAST_GAP_MS * (len(times) - 1) else "s"
+            self.assumptions.append(f"Judged by their gaps, the times are read as {self.time_unit} (--time-unit).")
 
 
 def _body_of(layers: list[Record]) -> Fields:

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kvsim_base.keys import squash
+from kvsim_base.sources import Source
 from kvsim_traces.formats.text.base import FAILED, NO_CALL
 from kvsim_traces.formats.text.chat import Chat
 from kvsim_traces.formats.text.spans import durations_ms
@@ -23,6 +24,11 @@ class OpenTelemetry(Chat):
         return bool(names & {"resourcespans", "spans"}) or (
             "attributes" in names and bool(names & {"spanid", "context"})
         )
+
+    def prepare(self, sources: list[Source]) -> list[Source]:
+        if Fields(self.sample, "the row").has("resourceSpans"):
+            self.time_unit, self.names_its_unit = "ns", True
+        return super().prepare(sources)
 
     def add_record(self, record: Record) -> None:
         for span in _spans(Fields(record, "the row")):
