@@ -49,6 +49,8 @@ def test_adapters_and_salts_have_their_own_blocks(read, format):
     for key in "lora_path", "lora_name", "cache_salt":
         rows = [PROMPTS[format] | {"timestamp": time, key: name} for time, name in enumerate(["a", "b", None, "a"])]
         assert hits(read(rows)) == [0, 0, 0, 32]
+    rows = [PROMPTS[format] | {"timestamp": 0, "lora_request": {"lora_name": name}} for name in "aba"]
+    assert hits(read(rows)) == [0, 0, 32]
 
 
 def test_columns_takes_the_same_names_in_every_format(read):
@@ -74,6 +76,13 @@ def test_a_columns_name_gives_a_durations_unit(read):
 
 def test_a_column_that_names_an_attribute_keeps_its_own_meaning(read):
     assert hits(read([PROMPTS["table"] | {"model": name} for name in "ab"], columns="tenant=model")) == [0, 0]
+
+
+def test_of_several_times_one_is_chosen_and_named(read):
+    trace = read(
+        [PROMPTS["table"] | {"created_at": 9 * turn, "start_ms": 0, "arrival_ms": 500 * turn} for turn in (0, 1)]
+    )
+    assert (trace.duration_s, "are 'arrival_ms', and not 'created_at'" in said(trace)) == (0.5, True)
 
 
 def test_an_unused_time_is_named(read):

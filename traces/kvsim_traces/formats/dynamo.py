@@ -4,7 +4,19 @@ from typing import Any, ClassVar
 from kvsim_base.sources import Source
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, scope_of, to_row
+from kvsim_traces.reading.rows import (
+    Adapter,
+    BadRow,
+    BlockSize,
+    Name,
+    PromptTokens,
+    Record,
+    Row,
+    Time,
+    Tokens,
+    scope_of,
+    to_row,
+)
 from kvsim_traces.reading.user_columns import value_at
 
 _REPLAY_KEY = re.compile(rb'"replay"\s*:', re.IGNORECASE)
@@ -22,7 +34,7 @@ class Event(Row):
     output_tokens: Tokens | None = None
     session_id: Name | None = None
     model: Name | None = None
-    adapter: Name | None = None
+    adapter: Adapter | None = None
     cache_salt: Name | None = None
 
 

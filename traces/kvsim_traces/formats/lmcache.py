@@ -1,7 +1,7 @@
 from typing import Any, ClassVar
 
 from kvsim_traces.reading.format import Format
-from kvsim_traces.reading.rows import BadRow, Name, Row, Time, Tokens, checked_tokens, fields_in, scope_of
+from kvsim_traces.reading.rows import Adapter, BadRow, Name, Row, Time, Tokens, checked_tokens, fields_in, scope_of
 
 _CHUNK_TOKENS = 256
 
@@ -15,7 +15,7 @@ class LmCacheRow(Row):
     model_name: Name | None = None
     session_id: Name | None = None
     output_tokens: Tokens | None = None
-    adapter: Name | None = None
+    adapter: Adapter | None = None
     cache_salt: Name | None = None
 
 

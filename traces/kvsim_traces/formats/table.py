@@ -5,7 +5,17 @@ from kvsim_base.keys import squash
 from kvsim_traces.formats.usage.anthropic import CACHE_WRITE_NAMES, SUMS_THREE_COUNTS
 from kvsim_traces.reading.format import HAS_IDS, Format
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
-from kvsim_traces.reading.rows import BlockSize, Name, PromptTokens, Row, Time, Tokens, checked_tokens, scope_of
+from kvsim_traces.reading.rows import (
+    Adapter,
+    BlockSize,
+    Name,
+    PromptTokens,
+    Row,
+    Time,
+    Tokens,
+    checked_tokens,
+    scope_of,
+)
 from kvsim_traces.reading.times import delay_ns
 
 
@@ -30,7 +40,7 @@ class TableRow(Row):
     delay: Time | None = None
     tool_wait_ms: Time | None = None
     model: Name | None = None
-    adapter: Name | None = None
+    adapter: Adapter | None = None
     cache_salt: Name | None = None
 
 

@@ -5,7 +5,18 @@ import msgspec
 from kvsim_base.keys import squash
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import EXACT, MISSING
-from kvsim_traces.reading.rows import Name, R, Record, Row, Time, Tokens, checked_tokens, fields_by_key, scope_of
+from kvsim_traces.reading.rows import (
+    Adapter,
+    Name,
+    R,
+    Record,
+    Row,
+    Time,
+    Tokens,
+    checked_tokens,
+    fields_by_key,
+    scope_of,
+)
 from kvsim_traces.reading.times import delay_ns
 
 TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]
@@ -19,7 +30,7 @@ class Envelope(Row, kw_only=True):
     delay_ms: Time | None = None
     session_id: Name | None = None
     model: Name | None = None
-    adapter: Name | None = None
+    adapter: Adapter | None = None
     cache_salt: Name | None = None
 
 

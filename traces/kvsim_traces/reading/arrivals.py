@@ -13,7 +13,7 @@ from kvsim_traces.reading import times
 from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import MISSING
 from kvsim_traces.reading.options import NS_PER_UNIT
-from kvsim_traces.reading.rows import BadRow
+from kvsim_traces.reading.rows import BadRow, keys_for
 from kvsim_traces.reading.time_fields import time_like_fields
 from kvsim_traces.reading.user_columns import own_field
 
@@ -39,6 +39,8 @@ def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
     previous = previous_turn(conversation)
     if unit is None:
         _warn_of_unused_times(collector)
+    else:
+        _name_chosen_time(collector)
     if unit is None or format.own_clocks:
         arrival_ns += _drawn_starts_ns(collector, previous)
     if (unpaced := ~timed & (delay_ns == MISSING) & (previous >= 0)).any():
@@ -64,6 +66,14 @@ def _warn_of_unused_times(collector: Collector) -> None:
             f"Warning: the trace is read without times, though it has {names}. If that is when a request arrived, "
             "pass --columns time=NAME."
         )
+
+
+def _name_chosen_time(collector: Collector) -> None:
+    format = collector.format
+    keys = keys_for("timestamp", format.sample, format.row_type)
+    is_named = any(own_field(name, format.row_type) == "timestamp" for name in collector.options.columns or ())
+    if len(keys) > 1 and not is_named:
+        collector.notes.append(f"The times are {brief(keys[0])}, and not {brief(keys[1])} (--columns time=NAME).")
 
 
 def _values(collector: Collector) -> tuple[Any, Mask, bool]:

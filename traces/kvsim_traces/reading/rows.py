@@ -19,6 +19,8 @@ PromptTokens: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_REQUEST_TOKEN
 Time: TypeAlias = int | float | str
 Name: TypeAlias = int | str
 Record: TypeAlias = dict[str, Any]
+Adapter: TypeAlias = Name | Record
+"""A LoRA adapter: its name, or an object that describes it, as vLLM's `lora_request` does."""
 THOUSANDS = r"[1-9]\d{0,2}(?P<mark>[,.'\u2019\s_])\d{3}((?P=mark)\d{3})*"
 
 _NUMPY_WRAPPER = re.compile(r"\b(np|numpy)\.\w+(?=\()|\barray(?=\()|,\s*dtype=[^)]*")  # as in [np.int64(0)]
@@ -59,8 +61,8 @@ def _ranked_fields(row_type: type[Row]) -> dict[str, tuple[str, int]]:
     names = {name: name for name in row_type.__struct_encode_fields__} | row_type.ALIASES
     ranked = {squash(key): (field, 0) for key, field in names.items()}
     for field in row_type.__struct_encode_fields__:
-        for rank, key in enumerate([*row_type.FALLBACKS.get(field, ()), *OTHER_NAMES.get(field, ())], 1):
-            ranked.setdefault(squash(key), (field, rank))
+        for rank, key in enumerate([*map(squash, row_type.FALLBACKS.get(field, ())), *OTHER_NAMES.get(field, ())], 1):
+            ranked.setdefault(key, (field, rank))
     return ranked
 
 
@@ -106,7 +108,7 @@ def to_row(record: object, row_type: type[R]) -> R:
         raise BadRow(_reword(str(error), values)) from None
 
 
-def scope_of(model: Name | None, adapter: Name | None, cache_salt: Name | None) -> tuple[str, ...] | None:
+def scope_of(model: Name | None, adapter: Adapter | None, cache_salt: Name | None) -> tuple[str, ...] | None:
     """Returns what must be equal for two requests to share blocks. The adapter 0 is vLLM's word for none."""
     if model is None and adapter is None and cache_salt is None:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from kvsim_base.errors import unknown
 from kvsim_base.keys import squash
 from kvsim_traces.attributes import ATTRIBUTES
-from kvsim_traces.reading.names import SYNONYMS, unit_in
+from kvsim_traces.reading.names import OTHER_NAMES, SYNONYMS, unit_in
 from kvsim_traces.reading.options import NS_PER_UNIT
 from kvsim_traces.reading.rows import BadRow, Record, Row, fields_by_key
 from kvsim_traces.reading.times import as_number
@@ -79,7 +79,7 @@ def _is_attribute(name: str) -> bool:
 
 def _scale(field: str, column: str) -> float:
     """Returns what turns a column's durations into the field's, as for delay_ms=wait_s. Times are scaled later."""
-    in_ms = squash(field) == "delay" or (unit_in(field) == "ms" and field not in SYNONYMS[0])
+    in_ms = squash(field) == "delay" or (unit_in(field) == "ms" and squash(field) not in OTHER_NAMES["timestamp"])
     return NS_PER_UNIT[unit_in(column) or "ms"] / NS_PER_UNIT["ms"] if in_ms else 1
 
 

@@ -6,7 +6,7 @@ from kvsim_base.keys import squash
 from kvsim_traces.formats.usage.format import UsageFormat
 from kvsim_traces.formats.usage.history import Call
 from kvsim_traces.reading.ledger import MISSING
-from kvsim_traces.reading.rows import BadRow, Name, Record, Time, Tokens, WholeRow, scope_of, to_row
+from kvsim_traces.reading.rows import Adapter, BadRow, Name, Record, Time, Tokens, WholeRow, scope_of, to_row
 from kvsim_traces.reading.times import delay_ns
 from kvsim_traces.reading.user_columns import decoded, value_at
 
@@ -58,7 +58,7 @@ class UsageRow(Usage):
     delay_ms: Time | None = None
     session_id: Name | None = None
     model: Name | None = None
-    adapter: Name | None = None
+    adapter: Adapter | None = None
     cache_salt: Name | None = None
 
 
