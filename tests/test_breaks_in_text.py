@@ -69,3 +69,6 @@ def test_a_plant_is_found_where_it_lies(tmp_path, byte_pairs, plant, repetitive,
     prompt = tokenizer.apply_chat_template(rows[0]["messages"], tools=rows[0]["tools"], tokenize=False)
     equal = tokenizer.decode(tokenizer.encode(prompt)[: found.position])
     assert equal.rstrip() == prompt[: prompt.index(before) + len(before)]
+    assert found.text.before.rstrip().endswith(before)
+    assert found.text.earlier != found.text.later
+    assert found.field.startswith("messages[0]" if plant == "timestamp" else "tools")
