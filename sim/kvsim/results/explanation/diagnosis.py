@@ -33,6 +33,10 @@ class Diagnosis:
             "missed_tokens": {name: int(column[self.counted].sum()) for name, column in self.missed_tokens.items()},
             "remedies": {name: cause.remedy(self.result.scenario) for name, cause in CAUSES.items()},
             "searched_for_breaks": self.breaks is not None,
-            "breaks": [dataclasses.asdict(one) | {"example": list(one.example)} for one in self.breaks or ()],
+            "breaks": list(map(_plain, self.breaks or ())),
             **({"request": self.request} if self.request else {}),
         }
+
+
+def _plain(found: Break) -> Document:
+    return dataclasses.asdict(found) | {"example": list(found.example), "behind": list(found.behind)}

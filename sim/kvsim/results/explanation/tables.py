@@ -40,10 +40,12 @@ def _request_passages(document: Document) -> list[Passage]:
 
 def break_sentence(one: Document, document: Document) -> str:
     share = one["recoverable_tokens"] / max(document["trace"]["prompt_tokens"], 1)
+    earlier = " and ".join(f"{position:,}" for position in one["behind"])
+    condition = f" That is with what comes before it, at token {earlier}, mended too." if earlier else ""
     return (
         f"{one['requests']:,} prompts part from an earlier one at {place_of(one['position'], one['field'])}, and then "
         f"agree again. Mending this would recover {one['recoverable_tokens']:,} tokens, {share:.1%} of all, in an "
-        "unlimited cache."
+        f"unlimited cache.{condition}"
     )
 
 
