@@ -63,9 +63,7 @@ class Findings:
         if points < max(MATTERS_POINTS, gain.points if gain else 0):
             return []
         place = place_of(largest["position"], largest["field"])
-        headline = (
-            f"A break in the prompts at {place} costs up to {points:.1f} points, more than any policy tried wins."
-        )
+        headline = f"A break in the prompts at {place} costs up to {points:.1f} points, more than any policy wins."
         return [headline, break_sentence(largest, explanation)]
 
     def _on_results(self, best: Result, group: list[Result]) -> list[str]:

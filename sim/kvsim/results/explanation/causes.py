@@ -12,7 +12,7 @@ class Cause(NamedTuple):
 
 
 def _for_new_tokens(scenario: Scenario) -> str:
-    return "No cache can help. Put what requests share first, and keep it unchanged."
+    return "Only other prompts: mend any breaks, and put what requests share first."
 
 
 def _for_partial_blocks(scenario: Scenario) -> str:

@@ -131,7 +131,7 @@ def _left_out(count: int, what: str) -> list[Passage]:
 
 
 def place_of(position: int, field: str | None) -> str:
-    return f"token {position:,}" + (f" (in {field})" if field else "")
+    return f"token {position:,}" + (f" in {field}" if field else "")
 
 
 def _arrival(one: Document) -> str:
