@@ -97,6 +97,10 @@ def test_a_project_with_a_fork_an_error_and_other_files(tmp_path):
     assert all(words in said(trace) for words in ["counted once: 1", "<synthetic>", "sessions-index.json"])
 
 
+def test_a_session_may_open_with_much_bookkeeping(tmp_path):
+    assert shared(read(tmp_path, [{"type": "mode", "mode": "plan"}] * 20, turn("a", None, 0, 100))) == [(100, 0)]
+
+
 def test_a_common_opening_can_be_assumed(tmp_path):
     turns = turn("a", None, 0, 40), turn("b", None, 3, 200, 64, sessionId="t"), turn("c", "a", 6, 300)
     assert "the opening of 1 first calls cached" in said(read(tmp_path, *turns))
@@ -174,6 +178,8 @@ def test_tracelabs_wait_comes_after_its_row_in_any_order_of_the_rows():
     assert (trace.delay_ns.tolist(), hits(trace)) == ([-1, 700 * 10**6, -1], [0, 352, 0])
     assert kvsim.load_trace(frame.drop(columns="arrival_time")).origin.starts_are_drawn
     assert kvsim.load_trace(frame.drop(columns="tool_wait_after_ms"), think_s=2).delay_ns.max() == 2 * 10**9
+    renamed = frame.rename(columns={"session_id": "chat"})
+    assert hits(kvsim.load_trace(renamed, columns="conversation=chat")) == [0, 352, 0]
     assert "lack their first rounds" in said(kvsim.load_trace(frame.assign(session_id=[0, 1, 2])))
 
 

@@ -67,9 +67,13 @@ class ClaudeCode(UsageFormat[Line]):
     @classmethod
     def claims(cls, sources: list[Source], samples: list[Record]) -> bool:
         """A session's file may open with any amount of bookkeeping, or hold nothing else."""
-        return any(map(cls.recognises, samples)) and all(
-            "type" in (keys := set(map(squash, sample))) and "payload" not in keys for sample in samples
-        )
+        keys = [set(map(squash, sample)) for sample in samples]
+        if not all("type" in names and "payload" not in names for names in keys):
+            return False
+        if any(map(cls.recognises, samples)):
+            return True
+        is_bookkeeping = sources[0].frame is None and all(isinstance(value, str) for value in samples[0].values())
+        return is_bookkeeping and any(b'"parentUuid"' in chunk for chunk in sources[0].chunks())
 
     def add(self, row: Line) -> None:
         session = f"file {self.ledger.file + 1}" if row.session_id is None else str(row.session_id)

@@ -90,6 +90,7 @@ def _sent_time(timing_events: object) -> Time | None:
 
 class ReplayRound(WholeRow, kw_only=True):
     ALIASES: ClassVar = {"round_index": "round_idx", "output_tokens": "output_len"}
+    FALLBACKS: ClassVar = {"session_id": ["conversation"]}
     session_id: Name
     round_idx: Tokens | None = None
     timestamp: Time | None = None
