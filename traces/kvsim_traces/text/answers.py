@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from kvsim_traces.reading.rows import Row, Tokens, checked_tokens, to_row
+from kvsim_traces.reading.rows import Row, Tokens, checked_tokens, fields_by_key, to_row
 from kvsim_traces.text.conversation import Message, Reading
 from kvsim_traces.text.fields import Fields, parsed
 from kvsim_traces.text.messages import read_messages
@@ -21,8 +21,11 @@ class Usage:
 
     def __or__(self, other: "Usage") -> "Usage":
         """Takes each count that this one lacks from the other."""
-        pairs = ((getattr(self, name), getattr(other, name)) for name in self.__dataclass_fields__)
-        return Usage(*(theirs if ours is None else ours for ours, theirs in pairs))
+        return Usage(
+            other.prompt_tokens if self.prompt_tokens is None else self.prompt_tokens,
+            other.output_tokens if self.output_tokens is None else self.output_tokens,
+            other.cached_tokens if self.cached_tokens is None else self.cached_tokens,
+        )
 
 
 @dataclass(slots=True)
@@ -51,6 +54,8 @@ class Counts(Row):
 
 
 def read_usage(fields: Fields) -> Usage:
+    if not fields.has(*fields_by_key(Counts)):
+        return Usage()
     counts = to_row(fields.record, Counts)
     prompt_tokens, cached_tokens = counts.prompt_tokens, counts.cache_read_input_tokens
     if prompt_tokens is None and counts.input_tokens is not None:  # Anthropic counts cached tokens apart

@@ -10,6 +10,7 @@ from kvsim_traces.text.responses import read_items
 
 PROMPT_KEYS = "messages", "input", "prompt", "text_input"
 SYSTEM_KEYS = "system", "instructions", "system_prompt"
+_GROUPS_OF_SETTINGS = "reasoning", "output_config", "thinking", "text"
 HARMLESS = keys(
     # How the answer is drawn.
     "temperature top_p top_k min_p seed n best_of stop stop_sequences stop_token_ids ignore_eos min_tokens max_tokens "
@@ -85,6 +86,8 @@ def _listed(entries: list[Any], name: str, reading: Reading) -> list[Message]:
 
 
 def _template_inputs(body: Fields) -> Record:
+    if not body.has("chat_template_kwargs", "reasoning_effort", "documents", *_GROUPS_OF_SETTINGS):
+        return {}
     inputs = dict(body.inner("chat_template_kwargs").record)
     effort = body.text("reasoning_effort") or _setting(body, "reasoning", "effort")
     effort = _setting(body, "output_config", "effort") or effort

@@ -24,7 +24,7 @@ class Fields:
         self._taken: set[str] = set()
 
     def has(self, *names: str) -> bool:
-        return any(self.record.get(self._keys.get(squash(name), name)) not in (None, "") for name in names)
+        return any(self.record[self._keys[name]] != "" for name in filter(self._keys.__contains__, map(squash, names)))
 
     def take(self, *names: str) -> Any:
         """Returns the value under the first of these names that has one, or None."""

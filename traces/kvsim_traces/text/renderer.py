@@ -29,15 +29,16 @@ class Renderer:
             text, messages = self._template(prompt).prompt(prompt)
             self._layouts[row], lacking_roles = layout_of(text, messages, prompt.tools)
             for role in lacking_roles:
-                self._reading.warn(LEFT_OUT, "tool results" if role == "tool" else f"{role[:20]!r} messages")
+                self._reading.warn(
+                    LEFT_OUT, "tool results" if role == "tool" else f"the text of {role[:20]!r} messages"
+                )
             prompt = PlainText(text, prompt.adds_special_tokens)
         if isinstance(prompt, PlainText):
             self._tokenizer.check(prompt.text)
         return prompt
 
     def answer(self, answer: Message, prompt: Prompt) -> PlainText:
-        is_chat = isinstance(prompt, Conversation) and not prompt.continues_last_message
-        if is_chat and isinstance(prompt, Conversation):
+        if isinstance(prompt, Conversation) and not prompt.continues_last_message:
             text = self._template(prompt).answer(answer, prompt.template_inputs)
         else:
             text = "".join(answer.texts)

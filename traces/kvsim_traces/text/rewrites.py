@@ -15,13 +15,10 @@ def with_one_system_message(messages: list[Message]) -> list[Message]:
     return [Message("system", "system", [text]), *others]
 
 
-def with_calls_apart(messages: list[Message], text_too: bool = False) -> list[Message]:
-    """Gives each tool call a message of its own, and if asked also the text beside it."""
+def with_calls_apart(messages: list[Message]) -> list[Message]:
+    """Gives each tool call a message of its own."""
     apart = []
     for message in messages:
-        if text_too and message.calls and any(message.texts):
-            apart.append(Message(message.place, message.role, message.texts))
-            message = dataclasses.replace(message, texts=[])
         apart.append(dataclasses.replace(message, calls=message.calls[:1]))
         apart += [Message(message.place, message.role, [], [call]) for call in message.calls[1:]]
     return apart
@@ -35,5 +32,10 @@ def made_plain(conversation: Conversation) -> Conversation:
         | {"function": {key: blanks.get(key) if value is None else value for key, value in tool["function"].items()}}
         for tool in conversation.tools
     ]
-    messages = with_calls_apart(with_one_system_message(conversation.messages), text_too=True)
+    messages = [
+        dataclasses.replace(each, texts=[], reasoning="\n".join([each.reasoning, *each.texts]))
+        if each.calls and each.reasoning
+        else each
+        for each in with_one_system_message(conversation.messages)
+    ]
     return dataclasses.replace(conversation, messages=messages, tools=tools)

@@ -45,16 +45,29 @@ class ChatTemplate:
         try:
             return self._rendered(dataclasses.replace(conversation, messages=messages)), messages
         except BadRow:
-            mended = rewrites.made_plain(conversation)
+            mended = rewrites.made_plain(dataclasses.replace(conversation, messages=messages))
             text = self._rendered(mended)
             self._remarks.warn(
-                "the chat template refuses some requests as they are. Their system messages are merged, their tool "
-                "calls set apart and their tools given empty descriptions. Requests"
+                "the chat template refuses some requests as they are. Their system messages are merged, the text "
+                "beside a tool call joins its reasoning, and their tools get empty descriptions. Requests"
             )
             return text, mended.messages
 
     def answer(self, message: Message, template_inputs: Record) -> str:
-        """Returns what the model generates to say this. A short question stands in for the prompt, to save time."""
+        """Returns what the model generates to say this."""
+        if len(message.texts) == 1 and not (message.calls or message.reasoning or template_inputs):
+            before, found, after = self._plain_answer
+            if found and (text := message.texts[0]) == text.strip() and "<" not in text:  # no template alters these
+                return before + text + after
+        return self._rendered_answer(message, template_inputs)
+
+    @functools.cached_property
+    def _plain_answer(self) -> tuple[str, str, str]:
+        text = f'{_PROBE} "a"\n\nb'
+        return self._rendered_answer(Message("", "assistant", [text]), {}).partition(text)
+
+    def _rendered_answer(self, message: Message, template_inputs: Record) -> str:
+        """A short question stands in for the prompt, to save time."""
         try:
             opening = (
                 self._rendered(Conversation([_QUESTION], [], template_inputs)) if template_inputs else self._opening

@@ -19,6 +19,8 @@ _BESIDE_A_WRAPPER = keys("tools extra extra_body chat_template_kwargs previous_r
     " ".join(SYSTEM_KEYS)
 )
 _IDS = keys("hash_ids ids block_ids block_hashes")
+_PROMPT_KEYS = keys(" ".join(PROMPT_KEYS))
+_URL_KEYS = keys("url endpoint path")
 _OTHER_ENDPOINTS = "/embeddings", "/count_tokens", "/tokenize", "/moderations", "/rerank", "/models"
 _SIGNS_OF_AIPERF = [
     *map(keys, ["payload", "extra", "message_mode", "text_input"]),
@@ -50,7 +52,7 @@ def is_from_aiperf(sample: Record) -> bool:
 
 
 def _holds_prompt(record: Record) -> bool:
-    return isinstance(Fields(record, "the row").take(*PROMPT_KEYS), str | list | dict)
+    return any(isinstance(value, str | list | dict) for key, value in record.items() if squash(key) in _PROMPT_KEYS)
 
 
 class Chat(TextFormat):
@@ -79,8 +81,8 @@ class Chat(TextFormat):
     def add_request(self, layers: list[Record], response: Response | None = None) -> None:
         """Enters the request whose body is the last layer. Its time and its attributes may be in any of them."""
         outer, body = Fields(layers[0], "the row"), _body_of(layers)
-        urls = (str(Fields(layer, "the row").take("url", "endpoint", "path")).partition("?")[0] for layer in layers)
-        if any(url.endswith(_OTHER_ENDPOINTS) for url in urls):
+        urls = (str(value) for layer in layers for key, value in layer.items() if squash(key) in _URL_KEYS)
+        if any(url.partition("?")[0].endswith(_OTHER_ENDPOINTS) for url in urls):
             self.reading.note(NO_CALL)
             return
         prompts = read_prompts(body, self.reading)
@@ -91,7 +93,9 @@ class Chat(TextFormat):
         if response.failed or outer.take("error"):
             self.reading.note(FAILED)
             return
-        envelope = _envelope_of([*layers[:-1], body.record, {"created": response.created}])
+        envelope = _envelope_of(
+            [*layers[:-1], body.record, *([{"created": response.created}] if response.created else [])]
+        )
         if envelope.session_id is None and isinstance(name := outer.take("conversation", "session"), str | int):
             envelope.session_id = name
             body.take("session" if body.has("input") else "conversation", "session")  # else it has a history to miss
@@ -149,7 +153,8 @@ def _body_of(layers: list[Record]) -> Fields:
 def _envelope_of(layers: list[Record]) -> Envelope:
     """Takes each field from the outermost layer that has it."""
     envelope, *inner = (to_row(layer, Envelope) for layer in layers)
-    for name in Envelope.__struct_fields__:
-        if getattr(envelope, name) in (None, ""):
-            setattr(envelope, name, next((v for each in inner if (v := getattr(each, name)) not in (None, "")), None))
+    for each in inner:
+        for name in Envelope.__struct_fields__:
+            if getattr(envelope, name) in (None, ""):
+                setattr(envelope, name, getattr(each, name))
     return envelope
