@@ -320,3 +320,26 @@ def test_fuzzing_finds_no_traceback_and_echoes_no_header(read, tmp_path, name):
             refused, said = refused + 1, str(error)
         assert "made-up-secret" not in said
     assert refused
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"messages": [{"role": "user", "said": "a"}]}, "text may be under .'said'"),
+        ({"messages": [{"role": "user", "content": [{"type": "text", "said": "a"}]}]}, "no text under any"),
+        ({"input": json.dumps(PLAIN)[:70]}, "cuts it short"),
+        ({"messages": [ASK], "response": {"status_code": 500}}, "Calls that failed are left out: 1"),
+    ],
+)
+def test_text_is_never_counted_as_nothing(read, row, cause):
+    with pytest.raises(kvsim.InputError, match=cause):
+        read([row])
+
+
+def test_counts_stand_whatever_the_text_beside_them(read):
+    assert read([{"prompt_tokens": 5, "messages": "hidden"}], tokenizer=None).prompt_tokens.tolist() == [5]
+
+
+def test_token_ids_in_strings_are_no_batch(read):
+    row = sample("sglang-log.jsonl")[0] | {"obj": {"input_ids": ["1", "2", 3.0]}}
+    assert read([row]).prompt_tokens.tolist() == [3]

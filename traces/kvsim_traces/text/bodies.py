@@ -1,6 +1,9 @@
 """Reads the body of a request to OpenAI's chat, completions or Responses API, or to Anthropic's Messages API."""
 
-from typing import Any
+import re
+from typing import Annotated, Any, TypeAlias
+
+import msgspec
 
 from kvsim_traces.reading.rows import BadRow, Record
 from kvsim_traces.text.conversation import Conversation, Message, PlainText, Prompt, Reading
@@ -10,6 +13,8 @@ from kvsim_traces.text.responses import read_items
 
 PROMPT_KEYS = "messages", "input", "prompt", "text_input"
 SYSTEM_KEYS = "system", "instructions", "system_prompt"
+_TokenId: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+_OPENS_AS_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["']role["']\s*:""")
 _GROUPS_OF_SETTINGS = "reasoning", "output_config", "thinking", "text"
 HARMLESS = keys(
     # How the answer is drawn.
@@ -35,6 +40,7 @@ def read_prompts(body: Fields, reading: Reading) -> list[Prompt]:
     if messages := _messages(body, reading):
         return [conversation_of(messages, body, reading)]
     written = body.take("prompt", "text_input")
+    written = parsed(written) if _are_messages(written) else written
     prompt = written if isinstance(written, list) else [written] if written else []
     if prompt and isinstance(prompt[0], dict) and isinstance(written, list):
         return [conversation_of(_listed(prompt, "prompt", reading), body, reading)]
@@ -49,6 +55,8 @@ def read_prompts(body: Fields, reading: Reading) -> list[Prompt]:
 def conversation_of(messages: list[Message], body: Fields, reading: Reading) -> Conversation:
     """Puts messages together with all else that a body gives to the template."""
     system = body.take(*SYSTEM_KEYS)
+    if isinstance(blocks := parsed(system), list) and all(isinstance(each, dict) and "type" in each for each in blocks):
+        system = blocks
     if text := "".join(without_billing_line(read_texts(system, reading), reading)):
         messages = [Message(next(filter(body.has, SYSTEM_KEYS)), "system", [text]), *messages]
     tools = read_tools(body.items("tools") + body.items("functions"), reading)
@@ -61,9 +69,10 @@ def conversation_of(messages: list[Message], body: Fields, reading: Reading) -> 
 def token_ids(value: object, name: str) -> list[int]:
     if not isinstance(value, list):
         raise wrong_kind(name, value, "text or a list of token ids")
-    if value and not (set(map(type, value)) == {int} and min(value) >= 0 and max(value) < 2**32):
-        raise BadRow(f"{name} holds something that is no token id")
-    return value
+    try:
+        return msgspec.convert(value, list[_TokenId], strict=False)
+    except (msgspec.ValidationError, UnicodeError):
+        raise BadRow(f"{name} holds something that is no token id") from None
 
 
 def _messages(body: Fields, reading: Reading) -> list[Message]:
@@ -71,14 +80,17 @@ def _messages(body: Fields, reading: Reading) -> list[Message]:
         return _listed(body.items("messages"), "messages", reading)
     written = body.take("input")
     items = parsed(written)
-    if isinstance(written, str) and not _are_messages(items):
+    if isinstance(written, str) and not _are_messages(written):
         return [Message("input (user)", "user", [written])] if written else []
     return read_items([items] if isinstance(items, dict) else body.items("input"), "input", reading)
 
 
-def _are_messages(value: object) -> bool:
+def _are_messages(written: object) -> bool:
     """Tells messages that were logged as JSON in a string from a user's text that happens to be JSON."""
-    return isinstance(value, list) and any(isinstance(item, dict) and Fields(item, "").has("role") for item in value)
+    items = parsed(written)
+    if isinstance(items, str) and _OPENS_AS_MESSAGES.match(items):
+        raise BadRow("its messages are text that is no whole JSON, as when a logger cuts it short")
+    return isinstance(items, list) and any(isinstance(item, dict) and Fields(item, "").has("role") for item in items)
 
 
 def _listed(entries: list[Any], name: str, reading: Reading) -> list[Message]:

@@ -48,6 +48,8 @@ def read_messages(entry: object, place: str, reading: Reading) -> list[Message]:
     message.names = {key: fields.text(key) for key in ("name", "tool_call_id") if fields.has(key)}
     if role == "system":
         message.texts = without_billing_line(message.texts, reading)
+    if not (message.texts or message.calls or results) and (others := fields.untaken(_HARMLESS_IN_MESSAGE)):
+        raise BadRow(f"{place} has no content, and its text may be under {brief(others)}")
     reading.name_untaken(fields, _HARMLESS_IN_MESSAGE, "a message")
     return results if results and not (message.texts or message.calls) else [*results, message]
 
@@ -114,6 +116,9 @@ def _add_part(entry: object, message: Message, results: list[Message], reading: 
         return
     part = Fields(entry, f"a part of {message.place or 'a text'}")
     kind = part.text("type").strip().lower() or next((key for key in _MEDIA if key in entry), "")
+    if kind == "document" and isinstance(entry.get("source"), dict) and entry["source"].get("type") == "text":
+        message.texts += filter(None, [part.text("title"), part.text("context"), part.inner("source").text("data")])
+        return
     if kind in _MEDIA:
         if source := {key: entry[key] for key in part.untaken(_HARMLESS_IN_PART)}:
             message.texts.append(reading.media(_MEDIA[kind], source))
@@ -129,7 +134,8 @@ def _add_part(entry: object, message: Message, results: list[Message], reading: 
     elif kind in ("thinking", "reasoning"):
         message.reasoning += part.text("thinking", *_TEXT_KEYS)
     elif kind == "redacted_thinking":
-        return  # vLLM leaves it out too
+        reading.warn("encrypted reasoning is left out, as its text cannot be known. Items")
+        return
     elif isinstance(text := part.take(*_TEXT_KEYS), str | int | float):
         message.texts += [str(text)] if text != "" else []
     elif kind in ("", "text", "input_text", "output_text") and (text is not None or part.untaken(_HARMLESS_IN_PART)):

@@ -50,6 +50,11 @@ class Renderer:
         encoded = iter(self._tokenizer.encode(texts))
         return [next(encoded) if isinstance(each, PlainText) else each for each in batch]
 
+    def finish(self) -> None:
+        """Frees all that the wording does not need, as that outlives the reading."""
+        self._tokenizer.forget_pieces()
+        self._templates.clear()
+
     def decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(tokens)
 

@@ -48,7 +48,7 @@ class Tokenizer:
     def encode(self, texts: list[tuple[str, bool]]) -> list[list[int]]:
         """Returns each text's tokens. With each comes whether it gets the special tokens that open a sequence."""
         if self._remembered_chars > _MOST_REMEMBERED_CHARS:
-            self._remembered, self._remembered_chars = {}, 0
+            self.forget_pieces()
         known, marks = self._remembered, self._stand_ins.tokens_by_mark
         cut = [[] if opening else self._pieces(text) for text, opening in texts]
         new = [each for each in dict.fromkeys(itertools.chain(*cut)) if each not in known and each not in marks]
@@ -62,6 +62,9 @@ class Tokenizer:
                 tokens += marks[piece] if piece in marks else known[piece]
             encoded.append(tokens)
         return encoded
+
+    def forget_pieces(self) -> None:
+        self._remembered, self._remembered_chars = {}, 0
 
     def decode(self, tokens: Sequence[int]) -> str:
         marks, texts = self._stand_ins.mark_by_first_token, list[str]()

@@ -16,6 +16,7 @@ from kvsim_traces.reading.rows import BadRow, Record, checked_tokens, scope_of
 from kvsim_traces.reading.times import delay_ns
 from kvsim_traces.text.answers import Usage
 from kvsim_traces.text.conversation import Message, PlainText, Prompt, Reading
+from kvsim_traces.text.fields import Fields
 from kvsim_traces.text.renderer import Rendered, Renderer
 
 NO_CALL = "Records that are no calls to a model are left out"
@@ -108,6 +109,13 @@ class TextFormat(RecordFormat):
         if self._waiting_chars > _BATCH_CHARS or len(self._waiting) >= _BATCH_ROWS:
             self._tokenize_batch()
 
+    def name_untaken(self, fields: Fields, harmless: frozenset[str], where: str) -> None:
+        """Warns of the fields that neither reached the prompt nor gave an attribute."""
+        for key in fields.untaken(harmless):
+            if self.attributes.names_attribute(key) or key in (self.options.columns or {}).values():
+                fields.take(key)
+        self.reading.name_untaken(fields, harmless, where)
+
     @contextlib.contextmanager
     def one_of_many(self) -> Iterator[None]:
         """Lets a bad call be skipped without the others in its record."""
@@ -118,7 +126,11 @@ class TextFormat(RecordFormat):
 
     def finish(self) -> None:
         self._tokenize_batch()
+        if self._renderer:
+            self._renderer.finish()
         ledger = self.ledger
+        if not ledger.tip and (remarks := self.reading.sentences()):
+            raise self._sources[0].error(f"holds no requests that can be read. {' '.join(remarks)}")
         for column, remark in (
             (ledger.covered, "requests whose text was not logged share nothing"),
             (ledger.output_tokens, "requests whose answer was not logged generate one token"),

@@ -6,12 +6,12 @@ from kvsim_traces.formats.text.base import FAILED, NO_CALL, Call, TextFormat
 from kvsim_traces.formats.text.chains import Chains
 from kvsim_traces.formats.tokens import Envelope
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.reading.rows import Record, fields_by_key, keys_for, to_row
+from kvsim_traces.reading.rows import BadRow, Record, fields_by_key, keys_for, to_row
 from kvsim_traces.reading.time_fields import named_time_unit
 from kvsim_traces.reading.user_columns import decoded
 from kvsim_traces.text.answers import Counts, Response, read_response, read_usage
 from kvsim_traces.text.bodies import HARMLESS, PROMPT_KEYS, SYSTEM_KEYS, read_prompts
-from kvsim_traces.text.conversation import Conversation
+from kvsim_traces.text.conversation import Conversation, PlainText, Prompt, Reading
 from kvsim_traces.text.fields import Fields, keys, parsed
 
 _WRAPPERS = keys("body request request_body params payload")
@@ -85,7 +85,7 @@ class Chat(TextFormat):
         if any(url.partition("?")[0].endswith(_OTHER_ENDPOINTS) for url in urls):
             self.reading.note(NO_CALL)
             return
-        prompts = read_prompts(body, self.reading)
+        prompts = self._prompts(body)
         if response is None:
             answers_each = body.take("n") if type(body.take("n")) is int and body.take("n") > 0 else 1
             response = read_response(outer.take("response", "response_body", "output"), self.reading, answers_each)
@@ -113,10 +113,18 @@ class Chat(TextFormat):
                 envelope, next(iter(prompts), None), next(iter(response.answers), None), response.usage, records
             )
             self.add_turn(call, body, response.id)
-        for key in body.untaken(_ACCOUNTED_FOR):
-            if self.attributes.names_attribute(key) or key in (self.options.columns or {}).values():
-                body.take(key)
-        self.reading.name_untaken(body, _ACCOUNTED_FOR, "a request")
+        if self.options.tokenizer is not None or (prompts and isinstance(prompts[0], list)):
+            self.name_untaken(body, _ACCOUNTED_FOR, "a request")
+
+    def _prompts(self, body: Fields) -> list[Prompt]:
+        """Without a tokenizer the counts stand in for text, so nothing is said of what is wrong with it."""
+        if self.options.tokenizer is not None:
+            return read_prompts(body, self.reading)
+        try:
+            prompts = read_prompts(body, Reading())
+        except BadRow:
+            return [PlainText("")]
+        return prompts if prompts and isinstance(prompts[0], list) else prompts[:1]
 
     def add_turn(self, call: Call, body: Fields, response_id: str) -> None:
         """Enters a call, after the history that its `previous_response_id` brings. That may come later in the log."""

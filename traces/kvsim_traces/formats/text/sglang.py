@@ -56,7 +56,8 @@ class SglangLog(TextFormat):
     def _enter(self, row: Fields, outs: Any, logged_at_end: bool) -> None:
         request = row.inner("obj")
         written = request.take("input_ids") or request.take("text")
-        is_batch = isinstance(written, list) and bool(written) and isinstance(written[0], list | str)
+        one_prompt = list if request.take("input_ids") else str
+        is_batch = isinstance(written, list) and bool(written) and isinstance(written[0], one_prompt)
         outs = outs if isinstance(outs, list) else [outs]
         for name in filter(request.take, _NOT_IN_THE_TOKENS):
             self.reading.warn("these fields are not read, so a match does not end where they differ", name)

@@ -36,9 +36,7 @@ class ShareGpt(TextFormat):
         for index in answers:
             prompt = dataclasses.replace(whole, messages=whole.messages[:index])
             self.enter(Call(envelope, prompt, whole.messages[index], records=[record]))
-        for key in filter(self.attributes.names_attribute, record):
-            row.take(key)
-        self.reading.name_untaken(row, _ACCOUNTED_FOR, "a conversation")
+        self.name_untaken(row, _ACCOUNTED_FOR, "a conversation")
 
     def _messages(self, row: Fields) -> list[Message]:
         """A `function_call` turn is the model's own, and joins the text that the model said just before it."""
