@@ -3,6 +3,7 @@
 import json
 import random
 
+import pandas as pd
 import pytest
 import tokenizers
 import transformers
@@ -343,3 +344,16 @@ def test_counts_stand_whatever_the_text_beside_them(read):
 def test_token_ids_in_strings_are_no_batch(read):
     row = sample("sglang-log.jsonl")[0] | {"obj": {"input_ids": ["1", "2", 3.0]}}
     assert read([row]).prompt_tokens.tolist() == [3]
+
+
+def test_truncation_that_was_saved_with_a_tokenizer_is_ignored(read, library):
+    library.backend_tokenizer.enable_truncation(2)
+    assert read([{"messages": PLAIN[:2]}]).prompt_tokens.tolist() == [len(expected(library, PLAIN[:2]))]
+
+
+def test_a_table_with_json_in_its_cells_and_columns_of_its_own(tmp_path, tokenizer):
+    rows = [row | {"usage_details": json.dumps(row["usage_details"])} for row in sample("langfuse.jsonl")]
+    pd.DataFrame(rows).assign(at_ms=[0, 70], team=["a", "b"]).to_csv(tmp_path / "t.csv")
+    trace = kvsim.load_trace(tmp_path / "t.csv", tokenizer=tokenizer, columns="time=at_ms,request_id=team")
+    assert (trace.duration_s, hits(trace, block_size=1)) == (0.07, [0, 25])
+    assert trace.attributes["request_id"].values() == ["a", "b"]

@@ -1,5 +1,6 @@
 """Turns text into tokens and back, through a Hugging Face tokenizer."""
 
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -85,10 +86,16 @@ class Tokenizer:
             pieces += [part[start:end] for start, end in itertools.pairwise(starts)]
         return pieces
 
+    @functools.cached_property
+    def _backend(self) -> Any:
+        self.library("")  # a plain call switches off any truncation or padding that was saved with the tokenizer
+        return self.library.backend_tokenizer
+
     def _batch(self, texts: list[str], opening: bool) -> list[list[int]]:
-        options = {"add_special_tokens": opening, "return_attention_mask": False, "verbose": False}
         try:
-            return list(self.library(texts, **options)["input_ids"]) if texts else []
+            if self.library.is_fast:  # called directly, it spares itself the offsets of the tokens
+                return [each.ids for each in self._backend.encode_batch_fast(texts, add_special_tokens=opening)]
+            return [self.library.encode(text, add_special_tokens=opening, verbose=False) for text in texts]
         except Exception as error:  # the library raises many kinds
             raise InputError(f"--tokenizer {self.name}: fails on this text ({brief(str(error), 120)})") from None
 
