@@ -171,6 +171,18 @@ def text() -> Iterator[Figure]:
     yield Figure("Ten times the chat log: memory", [_peak_bytes(ten) / _peak_bytes(one)], "<= 12")
 
 
+def explaining() -> Iterator[Figure]:
+    def explain(path: Path) -> Work:
+        return functools.partial(kvsim.explain, path, tokenizer=inputs.TOKENIZER, progress=False)
+
+    for name, stamped in ("no break", False), ("a timestamp", True):
+        log = inputs.chat_log(2000, stamped=stamped)
+        yield ratio(f"Explaining a chat log / reading it: {name}", explain(log), _read_text(log), "<= 3", 3)
+    one, ten = (explain(inputs.chat_log(requests, stamped=True)) for requests in (500, 5000))
+    yield ratio("Explaining ten times the chat log: time", ten, one, "<= 12", 3)
+    yield Figure("Explaining ten times the chat log: memory", [_peak_bytes(ten) / _peak_bytes(one)], "<= 12")
+
+
 def shapes() -> Iterator[Figure]:
     """Twice the size may cost four times as much where the trace itself has four times the ids, and no more."""
     for name, (rows, size) in inputs.SHAPES.items():
@@ -207,6 +219,7 @@ _ALL = (
     scale,
     reading,
     text,
+    explaining,
     shapes,
     start_up,
 )
