@@ -53,7 +53,10 @@ ATTRIBUTES = {
     CONVERSATION_NAME: Declaration(is_text=True, is_name=True),
     "tenant": Declaration(
         is_text=True,
-        other_keys=("tenant_id", "team", "team_id", "user", "user_id", "end_user", "metadata.user_id"),
+        other_keys=(
+            *("tenant_id", "team", "team_id", "user", "user_id", "end_user"),
+            *("metadata.tenant", "metadata.tenant_id", "metadata.user_id"),
+        ),
     ),
     "priority": Declaration(is_text=False, other_keys=("request_priority",)),
     "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type"), vocabulary=("main", "subagent")),

@@ -22,10 +22,10 @@ from kvsim_traces.trace import Trace
 from kvsim_traces.turns import apply_assumptions
 
 
-def load_trace(source: Any, *more: Any, **options: object) -> Trace:
+def load_trace(source: Any, *more: Any, progress: object = True, **options: object) -> Trace:
     """Reads files, folders, standard input (`-`) or a pandas DataFrame; several are merged by time.
 
-    The options are the reading flags of the command line, with underscores.
+    The options are the reading flags of the command line, with underscores. Text shows its `progress`.
     """
     given = {name: value for name, value in options.items() if value is not None}
     settings = build(ReadOptions, given)
@@ -38,8 +38,9 @@ def load_trace(source: Any, *more: Any, **options: object) -> Trace:
     stored = [item for item in opened if isinstance(item, Trace)]
     if stored and len(stored) < len(opened):
         raise InputError(f"{stored[0].origin.name}: cannot be merged with other formats; convert those to Parquet too")
+    unread = [item for item in opened if isinstance(item, Source)]
     with gc_paused():
-        trace = _stored(stored, settings) if stored else _read([s for s in opened if isinstance(s, Source)], settings)
+        trace = _stored(stored, settings) if stored else _read(unread, settings, bool(progress))
     paths = [os.path.abspath(Path(item).expanduser()) for item in inputs] if all(s.path for s in sources) else []
     name = os.path.basename(paths[0]) if paths else sources[0].name
     if len(inputs) > 1:
@@ -62,8 +63,8 @@ def _is_nested(sample: Record) -> bool:
     return any(format.reads_subfolders and format.recognises(sample) for format in FORMATS.values())
 
 
-def _read(sources: list[Source], options: ReadOptions) -> Trace:
-    samples = [sample_of(source, options.columns) for source in sources]
+def _read(sources: list[Source], options: ReadOptions, shows_progress: bool) -> Trace:
+    samples = [_sample_with(options.columns or {}, source) for source in sources]
     claimed = (name for name, format in FORMATS.items() if format.claims(sources, samples))
     named = options.trace_format or next(claimed, None)
     names = [_format_of(source, sample, named, options) for source, sample in zip(sources, samples, strict=True)]
@@ -78,10 +79,18 @@ def _read(sources: list[Source], options: ReadOptions) -> Trace:
         if other.time_unit != format.time_unit:
             cause = f"has its times in {other.time_unit}, and {sources[0].name} in {format.time_unit}"
             raise source.error(f"{cause}; name their columns alike, or convert each to Parquet first")
-    collector = Collector(format, sources)
+    collector = Collector(format, sources, shows_progress)
     if len(collector.sources) > 1 and (options.id_scope or collector.format.id_scope) == "file":
         collector.format.assumptions.append("Different files share no ids (or: --id-scope global).")
     return assemble(collector, sources[0].name, names[0])
+
+
+def _sample_with(columns: dict[str, str], source: Source) -> Record:
+    sample = sample_of(source, columns)
+    absent = [column for field, column in columns.items() if field not in sample]
+    if absent and not any(format.nests_requests and format.recognises(sample) for format in FORMATS.values()):
+        raise source.error(f"has no column {brief(absent[0])}, which --columns names; it has {brief([*sample], 200)}")
+    return sample
 
 
 def _format_of(source: Source, sample: Record, named: str | None, options: ReadOptions) -> str:

@@ -11,13 +11,13 @@ from kvsim_traces.reading.clients import Load, Served, sendings
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import EXACT, UNSTATED
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.reading.rows import BadRow, Record, Row, Tokens
+from kvsim_traces.reading.rows import BadRow, Record, Tokens, WholeRow
 from kvsim_traces.reading.times import as_number
 
 Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_SPAN_S)]
 
 
-class Run(Row):
+class Run(WholeRow):
     backend: str = ""
     model_id: str | None = None
     server_info: Any = None
@@ -29,7 +29,7 @@ class Run(Row):
     # The details, with an entry for each request.
     input_lens: list[Tokens] = msgspec.field(default_factory=list)
     output_lens: list[Tokens] = msgspec.field(default_factory=list)
-    ttfts: list[Seconds] = msgspec.field(default_factory=list)
+    ttfts: list[Seconds] | None = None
     itls: list[list[Seconds]] | None = None
     latencies: list[Seconds] | None = None
     start_times: list[Annotated[float, msgspec.Meta(ge=0, le=1e11)]] | None = None
@@ -38,6 +38,7 @@ class Run(Row):
     errors: list[Any] | None = None
 
 
+_MARKS = {"inputlens", "ttfts"}, {"inputlens", "outputlens"}, {"completed", "requestthroughput"}
 _DETAILS = Run.__struct_fields__[Run.__struct_fields__.index("input_lens") :]
 
 
@@ -55,27 +56,32 @@ class _Benchmark(Format[Run]):
     def recognises(cls, sample: Record) -> bool:
         """A file without the details is recognised too, so that the error can say what it lacks."""
         keys = set(map(squash, sample))
-        return {"inputlens", "ttfts"} <= keys or {"completed", "requestthroughput"} <= keys
+        return any(marks <= keys for marks in _MARKS)
 
     def prepare(self, sources: list[Source]) -> list[Source]:
         self._sources = sources
         return sources
 
     def add(self, row: Run) -> None:
-        for name in _DETAILS if row.ttfts else ():
-            if (column := getattr(row, name)) is not None and len(column) != len(row.ttfts):
-                raise BadRow(f"{name} has {len(column):,} entries, and ttfts has {len(row.ttfts):,}")
+        columns = {name: getattr(row, name) for name in _DETAILS} | self._named(row)
+        for name, column in columns.items() if row.input_lens else ():
+            if isinstance(column, list) and len(column) != len(row.input_lens):
+                raise BadRow(f"{name} has {len(column):,} entries, and input_lens has {len(row.input_lens):,}")
         self._runs.append((row, self.ledger.file, self.ledger.line))
+
+    def _named(self, run: Run) -> Record:
+        """Returns the attributes that --columns names: each is a list, or one value for the whole run."""
+        return {name: run.record.get(name) for name in self.options.columns or () if name in run.record}
 
     def finish(self) -> None:
         if not self._runs:
             return
         run, self.ledger.file, self.ledger.line = self._chosen_run()
         source = self._sources[self.ledger.file]
-        if not run.ttfts:
+        if not run.input_lens:
             cause = "has a run's totals, and no times of single requests"
             raise source.error(f"{cause}; run the benchmark again with {self.details_flag}", self.ledger.line)
-        requests = [index for index in range(len(run.ttfts)) if _succeeded(run, index)]
+        requests = [index for index in range(len(run.input_lens)) if _succeeded(run, index)]
         if not requests:
             raise source.error("all requests of the run failed; see its `errors`", self.ledger.line)
         if start_times := run.start_times:
@@ -92,7 +98,7 @@ class _Benchmark(Format[Run]):
         count, wanted = len(self._runs), self.options.benchmark_run
         if wanted is not None and wanted > count:
             raise self._sources[0].error(f"has no run {wanted:,}; give --benchmark-run from 1 to {count:,}")
-        detailed = [number for number, (run, _, _) in enumerate(self._runs, 1) if run.ttfts]
+        detailed = [number for number, (run, _, _) in enumerate(self._runs, 1) if run.input_lens]
         number = wanted or max(detailed, default=count)
         if count > 1:
             level = "" if wanted else "Warning: "
@@ -101,33 +107,34 @@ class _Benchmark(Format[Run]):
 
     def _enter(self, run: Run, requests: list[int]) -> None:
         served = [
-            Served(_at(run.start_times, index), _at(run.queue_times, index), _e2e_s(run, index) or run.ttfts[index])
-            for index in requests
+            Served(_at(run.start_times, i), _at(run.queue_times, i), _e2e_s(run, i) or _at(run.ttfts, i) or 0)
+            for i in requests
         ]
         sent = sendings(served, self._load(run), self.options.seed, self.assumptions)
-        prefix_tokens = self.options.assume_prefix
+        prefix_tokens, named = self.options.assume_prefix, self._named(run)
         for index, (at_s, client, delay_ns) in zip(requests, sent, strict=True):
             lengths = run.input_lens[index], run.output_lens[index]
             ids: Any = [0] if prefix_tokens else None
             size, sizes = (EXACT, [min(prefix_tokens, lengths[0])]) if ids else (UNSTATED, None)
             self.ledger.add(at_s, *lengths, ids, size, None, client, delay_ns, sizes)
-            self.attributes.read(_measured(run, index))
+            own = {name: value[index] if isinstance(value, list) else value for name, value in named.items()}
+            self.attributes.read(_measured(run, index) | own)
 
     def _load(self, run: Run) -> Load:
         stated = as_number(run.request_rate)  # SGLang writes "trace" where a dataset's own times were followed
-        achieved = len(run.ttfts) / run.duration if run.duration else self.start_rate
+        achieved = len(run.input_lens) / run.duration if run.duration else self.start_rate
         rate = self.options.start_rate or (stated if stated and stated > 0 else achieved)
         return Load(rate, run.burstiness, run.max_concurrency or None)
 
     def _remark_on(self, run: Run, requests: list[int]) -> None:
-        say = self.assumptions.append
-        if failed := len(run.ttfts) - len(requests):
-            say(f"Warning: failed requests are left out, with any load they made: {failed:,} of {len(run.ttfts):,}.")
+        say, sent = self.assumptions.append, len(run.input_lens)
+        if failed := sent - len(requests):
+            say(f"Warning: failed requests are left out, with any load they made: {failed:,} of {sent:,}.")
         if whole := sum(_came_whole(run, index) for index in requests):
             say(f"Answers that came in one piece have an end-to-end time and no TTFT: {whole:,}.")
         if run.itls and (bundled := sum(0 < len(run.itls[index]) < run.output_lens[index] - 1 for index in requests)):
             say(f"Some chunks held several tokens, so TPOT counts tokens and not chunks. Such answers: {bundled:,}.")
-        if run.itls and not run.latencies:
+        if run.ttfts and run.itls and not run.latencies:
             say("A request's end-to-end time is taken as its TTFT plus the gaps between its chunks.")
         if tokens := self.options.assume_prefix:
             say(f"Sharing is assumed, not observed: all prompts open with the same {tokens:,} tokens.")
@@ -175,13 +182,13 @@ def _came_whole(run: Run, index: int) -> bool:
 def _e2e_s(run: Run, index: int) -> float | None:
     if run.latencies:
         return run.latencies[index]
-    return run.ttfts[index] + sum(run.itls[index]) if run.itls else None
+    return run.ttfts[index] + sum(run.itls[index]) if run.ttfts and run.itls else None
 
 
 def _measured(run: Run, index: int) -> Record:
     e2e_s = _e2e_s(run, index)
     return {
-        "ttft_ms": None if _came_whole(run, index) else 1000 * run.ttfts[index],
+        "ttft_ms": None if not run.ttfts or _came_whole(run, index) else 1000 * run.ttfts[index],
         "e2e_ms": None if e2e_s is None else 1000 * e2e_s,
         "cached_tokens": _at(run.cached_tokens, index),
     }

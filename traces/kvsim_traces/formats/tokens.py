@@ -18,6 +18,7 @@ from kvsim_traces.reading.rows import (
     scope_of,
 )
 from kvsim_traces.reading.times import delay_ns
+from kvsim_traces.text.decoder import Decoder
 
 TokenList: TypeAlias = list[Annotated[int, msgspec.Meta(ge=0)]]
 
@@ -79,6 +80,10 @@ class TokenIds(TokenFormat[TokensRow]):
             value for key, value in sample.items() if fields_by_key(TokensRow).get(squash(key)) == "input_tokens"
         )
         return any(isinstance(value, list) or str(value).startswith("[") for value in prompts)
+
+    def finish(self) -> None:
+        if self.options.tokenizer is not None:
+            self.wording = Decoder(self.options.tokenizer)
 
     def add(self, row: TokensRow) -> None:
         self.enter(

@@ -11,11 +11,11 @@ from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import UNSTATED
 from kvsim_traces.reading.options import ReadOptions
-from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, to_row
+from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, WholeRow, to_row
 from kvsim_traces.reading.times import checked_number
 
 
-class WekaRow(Row):
+class WekaRow(WholeRow, kw_only=True):
     requests: list[Any]
     block_size: BlockSize | None = None
     hash_id_scope: str = "local"
@@ -70,6 +70,7 @@ class Weka(Format[WekaRow]):
     own_clocks = True
     start_rate = 1 / 60
     has_pauses = True
+    nests_requests: ClassVar = True
 
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
@@ -91,6 +92,8 @@ class Weka(Format[WekaRow]):
             self.ledger.add(time, call.prompt_tokens, call.out, ids, size, scope, self._conversations)
             for record in records:
                 self.attributes.read(record)
+            for record in reversed(records) if self.options.columns else ():
+                self.attributes.read(self.inner_columns.of(record, row.record))
             self._markers.append((markers[-1] if markers else 0, sum(markers)))
 
     def finish(self) -> None:

@@ -71,8 +71,7 @@ def _warn_of_unused_times(collector: Collector) -> None:
 def _name_chosen_time(collector: Collector) -> None:
     format = collector.format
     keys = keys_for("timestamp", format.sample, format.row_type)
-    is_named = any(own_field(name, format.row_type) == "timestamp" for name in collector.options.columns or ())
-    if len(keys) > 1 and not is_named:
+    if len(keys) > 1 and not format.names_column("timestamp"):
         collector.notes.append(f"The times are {brief(keys[0])}, and not {brief(keys[1])} (--columns time=NAME).")
 
 

@@ -10,12 +10,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.attributes import ABSENT, ATTRIBUTES, CONVERSATION_NAME, Attribute, Declaration, attributes_of
 from kvsim_traces.reading.ledger import Ledger
-from kvsim_traces.reading.rows import THOUSANDS, BadRow, Record, Row
+from kvsim_traces.reading.rows import THOUSANDS, BadRow, Record, Row, shown
 from kvsim_traces.reading.times import as_number
 
 # It leaves out 1.000, whose mark may part thousands or decimals.
@@ -89,9 +88,16 @@ class AttributeReader:
             attributes[name] = Attribute.of(map(parsed.get, range(len(kept))), declared.is_text, declared.is_decimal)
             if unusable := [row for row, value in parsed.items() if value is None]:
                 first = min(unusable)
-                cause = f"{name} is {brief(written[first])}, which is no {expected}"
+                cause = f"{name} is {shown(written[first])}, which is no {expected}"
                 place = sources[self._ledger.files[first]].error(cause, self._ledger.lines[first])
                 notes.append(f"Warning: {place}. Requests that have no {name} for this reason: {len(unusable):,}.")
+        if "cached_tokens" in attributes:
+            excess = (attributes["cached_tokens"].column > np.array(self._ledger.prompt_tokens)).sum()
+            if excess:
+                notes.append(
+                    f"Warning: the server cached more tokens than the prompt has, in {excess:,} requests. The log may "
+                    "lack part of the text, or its count may leave cached tokens out, as Anthropic's input_tokens does."
+                )
         if self._ledger.conversations:
             attributes[CONVERSATION_NAME] = self._conversation_names(attributes.get(CONVERSATION_NAME))
         return attributes_of(attributes, slice(None))

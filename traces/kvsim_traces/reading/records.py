@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.reading.csv_records import csv_records
@@ -50,7 +49,7 @@ def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
     for line, record in itertools.islice(records_of(source, columns=columns), _RECORDS_TO_FIND_COLUMNS):
         records.append((line, record))
         if isinstance(record, dict):
-            sample |= {key: value for key, value in record.items() if sample.get(key) is None}
+            sample = _merged(sample, record)
         if len(records) >= _SAMPLE_RECORDS and sample.keys() >= set(columns or ()):
             break
     if not records:
@@ -60,9 +59,18 @@ def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
         raise source.error(
             f"{first if isinstance(first, BadRow) else f'holds {shown(first)}, not a row'}; mend it", line
         )
-    if absent := [column for field, column in (columns or {}).items() if field not in sample]:
-        raise source.error(f"has no column {brief(absent[0])}, which --columns names; it has {brief([*sample], 200)}")
     return sample
+
+
+def _merged(sample: Record, record: Record, levels: int = 3) -> Record:
+    """Fills the gaps of a sample, also in nested objects: the first request of a log may have no body."""
+    merged = dict(sample)
+    for key, value in record.items():
+        if merged.get(key) is None:
+            merged[key] = value
+        elif levels > 1 and isinstance(value, dict) and isinstance(merged[key], dict):
+            merged[key] = _merged(merged[key], value, levels - 1)
+    return merged
 
 
 def _frame_records(frame: Any) -> Records:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 from kvsim_base.errors import unknown
 from kvsim_base.keys import squash
@@ -71,6 +72,26 @@ class Renamer:
             if value is not None or squash(column) in map(squash, record):
                 renamed[name] = _scaled(value, self._scales[name])
         return renamed
+
+
+class InnerColumns:
+    """Finds the user's columns in the requests that are nested in a record."""
+
+    def __init__(self, columns: Mapping[str, str], row_type: type[Row]) -> None:
+        self._rename = Renamer(columns, row_type)
+        self._found: set[str] = set()
+
+    def of(self, inner: Record, outer: Record) -> Record:
+        """Returns the named fields of a request, or else those of the record around it, which was renamed already."""
+        if not self._rename.columns:
+            return {}
+        layers = outer, cast(Record, self._rename(inner))
+        named = {name: layer[name] for layer in layers for name in self._rename.columns if layer.get(name) is not None}
+        self._found.update(named)
+        return named
+
+    def never_found(self) -> list[str]:
+        return [column for name, column in self._rename.columns.items() if name not in self._found]
 
 
 def _is_attribute(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Reads what a log holds of a response, in any API: the answer, the server's counts and why it stopped."""
 
+import re
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -74,17 +75,23 @@ def read_response(written: object, reading: Reading, answers_each: int = 1) -> R
     if isinstance(value, dict) and (fields := Fields(value, "the response")).has(*_RESPONSE_KEYS):
         return _read_object(fields, reading, answers_each)
     if isinstance(value, list) and all(isinstance(item, dict) and {"role", "type"} & set(item) for item in value):
-        return Response([*read_items(value, "output", reading)[-1:]])
+        stop_reason = value[-1].get("finish_reason") if value else None
+        return Response([*read_items(value, "output", reading)[-1:]], stop_reason=stop_reason)
     return Response([Message("the answer", "assistant", [written])] if isinstance(written, str) and written else [])
 
 
+_HTTP_ERROR = re.compile(r"[45]\d\d(\.0)?")
 _WRAPPER_KEYS = "body", "body_raw", "message"
 _RESPONSE_KEYS = *_WRAPPER_KEYS, "choices", "output", "role", "content", "usage", "error", "status_code", "id"
 
 
+def has_failed(fields: Fields) -> bool:
+    status = str(fields.take("status_code", "status")).strip().lower()
+    return bool(fields.take("error")) or status in ("failed", "failure", "error") or bool(_HTTP_ERROR.fullmatch(status))
+
+
 def _read_object(fields: Fields, reading: Reading, answers_each: int) -> Response:
-    status = fields.text("status_code", "status").strip().lower()
-    if fields.take("error") or status == "failed" or (len(status) == 3 and status[0] in "45"):
+    if has_failed(fields):
         return Response(failed=True)
     if fields.has(*_WRAPPER_KEYS) and not fields.has("usage", "choices"):
         return read_response(fields.take(*_WRAPPER_KEYS), reading, answers_each)

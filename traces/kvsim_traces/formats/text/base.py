@@ -73,6 +73,7 @@ class TextFormat(RecordFormat):
     row_type = LogRow
     id_tokens = 1
     may_lack_ids = True
+    is_slow: ClassVar = True
 
     @classmethod
     def is_preferred(cls, options: ReadOptions) -> bool:
@@ -111,8 +112,9 @@ class TextFormat(RecordFormat):
 
     def name_untaken(self, fields: Fields, harmless: frozenset[str], where: str) -> None:
         """Warns of the fields that neither reached the prompt nor gave an attribute."""
+        named = [f"{column}." for column in (self.options.columns or {}).values()]
         for key in fields.untaken(harmless):
-            if self.attributes.names_attribute(key) or key in (self.options.columns or {}).values():
+            if self.attributes.names_attribute(key) or any(path.startswith(f"{key}.") for path in named):
                 fields.take(key)
         self.reading.name_untaken(fields, harmless, where)
 

@@ -8,15 +8,15 @@ from kvsim_traces.formats.tokens import Envelope
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import BadRow, Record, fields_by_key, keys_for, to_row
 from kvsim_traces.reading.time_fields import named_time_unit
-from kvsim_traces.reading.user_columns import decoded
-from kvsim_traces.text.answers import Counts, Response, read_response, read_usage
+from kvsim_traces.reading.user_columns import decoded, value_at
+from kvsim_traces.text.answers import Counts, Response, has_failed, read_response, read_usage
 from kvsim_traces.text.bodies import HARMLESS, PROMPT_KEYS, SYSTEM_KEYS, read_prompts
 from kvsim_traces.text.conversation import Conversation, PlainText, Prompt, Reading
 from kvsim_traces.text.fields import Fields, keys, parsed
 
 _WRAPPERS = keys("body request request_body params payload")
-_BESIDE_A_WRAPPER = keys("tools extra extra_body chat_template_kwargs previous_response_id") | keys(
-    " ".join(SYSTEM_KEYS)
+_BESIDE_A_WRAPPER = keys(
+    f"tools functions documents extra extra_body chat_template_kwargs previous_response_id {' '.join(SYSTEM_KEYS)}"
 )
 _IDS = keys("hash_ids ids block_ids block_hashes")
 _PROMPT_KEYS = keys(" ".join(PROMPT_KEYS))
@@ -27,6 +27,7 @@ _SIGNS_OF_AIPERF = [
     *map(keys, ["timestamp output_length", "timestamp input_length", "session_id delay"]),
 ]
 _BARE_ROW = keys("timestamp session_id messages tools")
+_CONVERSATION_KEYS = "session_id", "conversation_id"
 _LEAST_GAP_MS = 100
 _OF_THE_LOG = keys(
     "method url endpoint path logged_at end_time status status_code error response response_body output usage "
@@ -82,7 +83,8 @@ class Chat(TextFormat):
         """Enters the request whose body is the last layer. Its time and its attributes may be in any of them."""
         outer, body = Fields(layers[0], "the row"), _body_of(layers)
         urls = (str(value) for layer in layers for key, value in layer.items() if squash(key) in _URL_KEYS)
-        if any(url.partition("?")[0].endswith(_OTHER_ENDPOINTS) for url in urls):
+        only_fetches = any(layer.get("method") in ("GET", "HEAD", "OPTIONS", "DELETE") for layer in layers)
+        if only_fetches or any(url.partition("?")[0].endswith(_OTHER_ENDPOINTS) for url in urls):
             self.reading.note(NO_CALL)
             return
         prompts = self._prompts(body)
@@ -90,7 +92,10 @@ class Chat(TextFormat):
             answers_each = body.take("n") if type(body.take("n")) is int and body.take("n") > 0 else 1
             response = read_response(outer.take("response", "response_body", "output"), self.reading, answers_each)
             response.usage = read_usage(outer) | read_usage(outer.inner("usage")) | response.usage
-        if response.failed or outer.take("error"):
+            response.id = response.id or outer.text("response_id")
+            if not response.id and outer.has("output"):  # the row is the response too
+                response.id = outer.text("id")
+        if response.failed or has_failed(outer):
             self.reading.note(FAILED)
             return
         envelope = _envelope_of(
@@ -99,8 +104,11 @@ class Chat(TextFormat):
         if envelope.session_id is None and isinstance(name := outer.take("conversation", "session"), str | int):
             envelope.session_id = name
             body.take("session" if body.has("input") else "conversation", "session")  # else it has a history to miss
+        if envelope.session_id is None:
+            names = (value_at(layer.get("metadata"), key) for layer in layers for key in _CONVERSATION_KEYS)
+            envelope.session_id = next((name for name in names if isinstance(name, str | int)), None)
         named = {name: layers[0].get(name) for name in self.options.columns or ()}
-        records = [named, body.record, *layers[-2::-1], {"stop_reason": response.stop_reason}]
+        records = [named, body.record, *layers[-2::-1], {"stop_reason": response.stop_reason, "id": response.id}]
         if len(prompts) > 1:
             self.reading.note(
                 "Each prompt in a list is a request, and the counts of the whole list are not used. Lists"
@@ -145,7 +153,11 @@ class Chat(TextFormat):
         times = [time for time in self.ledger.times if isinstance(time, int | float)]
         if times and min(times) < min(max(times), 10**8):  # later times count from 1970, and show their unit
             self.time_unit = "ms" if max(times) >= min(times) + _LEAST_GAP_MS * (len(times) - 1) else "s"
-            self.assumptions.append(f"Judged by their gaps, the times are read as {self.time_unit} (--time-unit).")
+            other, unit_s = ("s", 1e-3) if self.time_unit == "ms" else ("ms", 1)
+            self.assumptions.append(
+                f"Warning: nothing states the times' unit. Judged by their gaps, they are read as {self.time_unit}, "
+                f"and span {(max(times) - min(times)) * unit_s:,g} s. If that is wrong, pass --time-unit {other}."
+            )
 
 
 def _body_of(layers: list[Record]) -> Fields:

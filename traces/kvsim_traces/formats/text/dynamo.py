@@ -31,10 +31,6 @@ class DynamoPayloads(Chat):
         self.reading.note("Dynamo drops events when its sink falls behind, so some may be missing. Requests read")
         session = event.inner("agent_context").take("session_id")
         about = {"timestamp": event.take("event_time_unix_ms"), "session_id": session}
-        own = {key: value for key, value in record.items() if key != "timestamp" or "timestamp" in self._columns}
+        # Unless --columns fills it, a wrapper's timestamp only counts from the sink's start.
+        own = {key: value for key, value in record.items() if key != "timestamp" or self.names_column("timestamp")}
         self.add_request([payload.record | own, about, payload.inner("request").record])
-
-    @property
-    def _columns(self) -> list[str]:
-        """The fields that --columns fills. Without that, a wrapper's timestamp only counts from the sink's start."""
-        return ["timestamp" if field == "time" else field for field in self.options.columns or ()]

@@ -1,6 +1,6 @@
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
@@ -8,8 +8,10 @@ from kvsim_traces.formats.text.base import FAILED, NO_CALL
 from kvsim_traces.formats.text.chat import Chat
 from kvsim_traces.formats.text.spans import durations_ms
 from kvsim_traces.reading.rows import Record, checked_tokens
+from kvsim_traces.reading.user_columns import value_at
 from kvsim_traces.text.answers import Usage, read_response, read_usage
 from kvsim_traces.text.fields import Fields, parsed
+from kvsim_traces.text.messages import as_parts
 
 _MODEL_CALLS = "chat", "text_completion", "generate_content"
 _NUMBERED_MESSAGE = re.compile(r"gen_ai\.prompt\.(\d{1,6})\.(.+)")
@@ -17,6 +19,8 @@ _NUMBERED_MESSAGE = re.compile(r"gen_ai\.prompt\.(\d{1,6})\.(.+)")
 
 class OpenTelemetry(Chat):
     """OpenTelemetry's GenAI spans, as OTLP or as a list. Read by their text with --tokenizer, else by their counts."""
+
+    nests_requests: ClassVar = True
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
@@ -26,20 +30,22 @@ class OpenTelemetry(Chat):
         )
 
     def prepare(self, sources: list[Source]) -> list[Source]:
-        if Fields(self.sample, "the row").has("resourceSpans"):
+        if Fields(self.sample, "the row").has("resourceSpans") and not self.names_column("timestamp"):
             self.time_unit, self.names_its_unit = "ns", True
         return super().prepare(sources)
 
     def add_record(self, record: Record) -> None:
         for span in _spans(Fields(record, "the row")):
             with self.one_of_many():
-                self._add_span(Fields(span, "a span"))
+                self._add_span(Fields(span, "a span"), record)
 
-    def _add_span(self, span: Fields) -> None:
+    def _add_span(self, span: Fields, around: Record) -> None:
         listed = parsed(span.take("attributes")) or {}
         tags = Fields(_pairs(listed) if isinstance(listed, list) else listed, "attributes")
-        usage = self._usage(tags)
-        messages = tags.take("gen_ai.input.messages") or _numbered_messages(tags.record)
+        named = self.inner_columns.of(span.record | {"attributes": tags.record}, around)
+        usage = read_usage(Fields(named, "the columns")) | self._usage(tags)
+        messages = named.get("messages") or tags.take("gen_ai.input.messages", "gen_ai.prompt")
+        messages = messages or _numbered_messages(tags.record)
         operation = tags.text("gen_ai.operation.name").strip().lower()
         if operation not in ("", *_MODEL_CALLS) or not (messages or usage.prompt_tokens or operation):
             self.reading.note(NO_CALL)
@@ -52,22 +58,26 @@ class OpenTelemetry(Chat):
         if not messages and not usage.prompt_tokens:
             self.reading.warn("calls with neither text nor counts are left out")
             return
-        response = read_response(tags.take("gen_ai.output.messages", "gen_ai.output.text"), self.reading)
-        reasons = parsed(tags.take("gen_ai.response.finish_reasons"))
-        response.usage, response.stop_reason = (
-            usage,
-            next(iter(reasons), None) if isinstance(reasons, list) else reasons,
+        response = read_response(
+            tags.take("gen_ai.output.messages", "gen_ai.output.text", "gen_ai.completion"), self.reading
         )
+        reasons = parsed(tags.take("gen_ai.response.finish_reasons"))
+        response.usage = usage
+        response.stop_reason = next(iter(as_parts(reasons)), response.stop_reason)
         start = span.take("startTimeUnixNano", "start_time")
         about = {
             "timestamp": start,
             "model": tags.take("gen_ai.request.model", "gen_ai.response.model"),
             "session_id": tags.take("gen_ai.conversation.id", "session.id"),
-            "request_id": tags.take("gen_ai.response.id") or span.take("span_id"),
+            "request_id": tags.take("gen_ai.response.id")
+            or span.take("span_id")
+            or value_at(span.record, "context.span_id"),
             "tenant": tags.take("user.id", "enduser.id"),
             **durations_ms(start, None, span.take("endTimeUnixNano", "end_time")),
         }
-        system, tools = parsed(tags.take("gen_ai.system_instructions")), tags.take("gen_ai.tool.definitions")
+        about |= {name: value for name, value in named.items() if name not in ("messages", "system", "tools")}
+        system = parsed(named.get("system") or tags.take("gen_ai.system_instructions"))
+        tools = named.get("tools") or tags.take("gen_ai.tool.definitions")
         self.add_request(
             [about, {"system": system, "messages": messages, "tools": tools} if messages else {}], response
         )

@@ -1,9 +1,11 @@
 import dataclasses
 
 from kvsim_base.keys import squash
+from kvsim_traces.attributes import CONVERSATION_NAME
 from kvsim_traces.formats.text.base import Call, TextFormat
 from kvsim_traces.formats.tokens import Envelope
 from kvsim_traces.reading.rows import BadRow, Record, fields_by_key, to_row
+from kvsim_traces.reading.user_columns import value_at
 from kvsim_traces.text.bodies import HARMLESS, conversation_of
 from kvsim_traces.text.conversation import Message
 from kvsim_traces.text.fields import Fields, keys, parsed
@@ -19,11 +21,12 @@ class ShareGpt(TextFormat):
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
-        return "conversations" in map(squash, sample)
+        turns = value_at(sample, "conversation")  # LMSYS-Chat and WildChat
+        return "conversations" in map(squash, sample) or (isinstance(turns, list) and "messages" not in sample)
 
     def add_record(self, record: Record) -> None:
         row = Fields(record, "the row")
-        if row.take("conversations") is None:
+        if row.take("conversations", "conversation") is None:
             raise BadRow("conversations is missing")
         whole = conversation_of(self._messages(row), row, self.reading)
         roles = [message.role for message in whole.messages]
@@ -32,16 +35,21 @@ class ShareGpt(TextFormat):
             self.reading.note("Messages after the last answer are left out. Conversations")
         self._conversations += 1
         envelope = to_row(record, Envelope)
-        envelope.session_id, envelope.timestamp = self._conversations, None
+        records = [record, {CONVERSATION_NAME: envelope.session_id}]
+        envelope.session_id = self._conversations
+        if envelope.timestamp is not None and envelope.delay_ms is None and len(answers) > 1:
+            self.reading.note(f"Later turns come {self.options.think_s:g} s after an answer (--think-s). Conversations")
         for index in answers:
             prompt = dataclasses.replace(whole, messages=whole.messages[:index])
-            self.enter(Call(envelope, prompt, whole.messages[index], records=[record]))
+            self.enter(Call(envelope, prompt, whole.messages[index], records=records))
+            if envelope.timestamp is not None:  # it is the time of the first turn
+                envelope.timestamp, envelope.delay_ms = None, envelope.delay_ms or 1000 * self.options.think_s
         self.name_untaken(row, _ACCOUNTED_FOR, "a conversation")
 
     def _messages(self, row: Fields) -> list[Message]:
         """A `function_call` turn is the model's own, and joins the text that the model said just before it."""
         messages: list[Message] = []
-        for index, entry in enumerate(row.items("conversations")):
+        for index, entry in enumerate(row.items("conversations", "conversation")):
             for message in read_messages(entry, f"conversations[{index}]", self.reading):
                 if squash(message.role) in ("functioncall", "toolcall"):
                     message.role = "assistant"
