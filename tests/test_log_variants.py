@@ -71,3 +71,12 @@ def test_progress_can_be_switched_off(read, monkeypatch, progress):
     monkeypatch.setattr(collector.ProgressMeter, "update", lambda _, fraction: shown.append(fraction))
     read([{"request": {"prompt": [1, 2]}}], progress=progress)
     assert bool(shown) == progress
+
+
+def test_the_arrival_is_the_best_named_time_of_any_layer(read):
+    rows = [{"created_at": 9, "request": {"timestamp_ms": ms, "prompt": [1]}} for ms in (0, 500)]
+    assert read(rows).arrival_ns.tolist() == [0, 5 * 10**8]
+
+
+def test_token_ids_win_over_the_text_beside_them(read, tokenizer):
+    assert read([{"prompt": "a", "prompt_token_ids": [1, 2, 3]}], tokenizer=tokenizer).prompt_tokens.tolist() == [3]

@@ -4,7 +4,7 @@ from kvsim_base.keys import squash
 from kvsim_base.sources import Source
 from kvsim_traces.formats.text.base import FAILED, NO_CALL, Call, TextFormat
 from kvsim_traces.formats.text.chains import Chains
-from kvsim_traces.formats.tokens import Envelope
+from kvsim_traces.formats.tokens import Envelope, TokenIds
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import BadRow, Record, fields_by_key, keys_for, to_row
 from kvsim_traces.reading.time_fields import named_time_unit
@@ -61,16 +61,17 @@ class Chat(TextFormat):
 
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
-        timed = next((layer for layer in layers_of(sample) if keys_for("timestamp", layer, Envelope)), sample)
-        if timed is not sample and (unit := named_time_unit(timed, Envelope)):
-            self.time_unit, self.names_its_unit = unit, True
-        elif is_from_aiperf(sample) and not self.names_its_unit:
+        if not self.names_column("timestamp") and (timed := _time_of(layers_of(sample))):
+            unit = named_time_unit(timed, Envelope)
+            self.time_unit, self.names_its_unit = unit or type(self).time_unit, unit is not None
+        if is_from_aiperf(sample) and not self.names_its_unit:
             self.time_unit = "ms"
 
     @classmethod
     def recognises(cls, sample: Record) -> bool:
         """A table that has ids beside its text shows its own sharing, and is left to the formats of ids."""
-        return _holds_prompt(layers_of(sample)[-1]) and not _IDS & set(map(squash, sample))
+        has_ids = _IDS & set(map(squash, sample)) or TokenIds.recognises(sample)
+        return _holds_prompt(layers_of(sample)[-1]) and not has_ids
 
     def prepare(self, sources: list[Source]) -> list[Source]:
         self._chains = Chains(self)
@@ -98,9 +99,7 @@ class Chat(TextFormat):
         if response.failed or has_failed(outer):
             self.reading.note(FAILED)
             return
-        envelope = _envelope_of(
-            [*layers[:-1], body.record, *([{"created": response.created}] if response.created else [])]
-        )
+        envelope = _envelope_of([*layers[:-1], body.record], response.created)
         if envelope.session_id is None and isinstance(name := outer.take("conversation", "session"), str | int):
             envelope.session_id = name
             body.take("session" if body.has("input") else "conversation", "session")  # else it has a history to miss
@@ -145,18 +144,25 @@ class Chat(TextFormat):
     def finish(self) -> None:
         self._chains.finish()
         super().finish()
-        if set(map(squash, self.sample)) <= _BARE_ROW and not (self.options.time_unit or self.names_its_unit):
+        is_stated = self.options.time_unit or self.names_its_unit or self.time_unit != "s"
+        if "timestamp" in self.sample and not is_stated:
             self._choose_time_unit()
 
     def _choose_time_unit(self) -> None:
         """Bare messages with a timestamp may be AIPerf's, in ms, or any log's, in seconds. Their gaps tell."""
         times = [time for time in self.ledger.times if isinstance(time, int | float)]
-        if times and min(times) < min(max(times), 10**8):  # later times count from 1970, and show their unit
-            self.time_unit = "ms" if max(times) >= min(times) + _LEAST_GAP_MS * (len(times) - 1) else "s"
-            other, unit_s = ("s", 1e-3) if self.time_unit == "ms" else ("ms", 1)
+        if not times or min(times) >= min(max(times), 10**8):  # later times count from 1970, and show their unit
+            return
+        span = max(times) - min(times)
+        are_far_apart = span >= _LEAST_GAP_MS * (len(times) - 1)
+        is_bare = set(map(squash, self.sample)) <= _BARE_ROW
+        if is_bare:
+            self.time_unit = "ms" if are_far_apart else "s"
+        if is_bare or are_far_apart:
+            other, span_s = ("s", span / 1000) if self.time_unit == "ms" else ("ms", span)
             self.assumptions.append(
-                f"Warning: nothing states the times' unit. Judged by their gaps, they are read as {self.time_unit}, "
-                f"and span {(max(times) - min(times)) * unit_s:,g} s. If that is wrong, pass --time-unit {other}."
+                f"Warning: nothing states the times' unit. They are read as {self.time_unit}, and span {span_s:,g} s. "
+                f"If that is wrong, pass --time-unit {other}."
             )
 
 
@@ -170,9 +176,19 @@ def _body_of(layers: list[Record]) -> Fields:
     return Fields(own | body.inner("extra", "extra_body").record, "the request")
 
 
-def _envelope_of(layers: list[Record]) -> Envelope:
+def _time_of(layers: list[Record]) -> Record:
+    """Returns the field whose name best says that it is the arrival. Of equal names, the outermost counts."""
+    merged = {key: value for layer in reversed(layers) for key, value in layer.items() if value not in (None, "")}
+    return {key: merged[key] for key in keys_for("timestamp", merged, Envelope)[:1]}
+
+
+def _envelope_of(layers: list[Record], answered_at: object) -> Envelope:
     """Takes each field from the outermost layer that has it."""
     envelope, *inner = (to_row(layer, Envelope) for layer in layers)
+    if any(each.timestamp is not None for each in inner):
+        envelope.timestamp = to_row(_time_of(layers), Envelope).timestamp
+    if answered_at and envelope.timestamp in (None, ""):
+        envelope.timestamp = to_row({"created": answered_at}, Envelope).timestamp
     for each in inner:
         for name in Envelope.__struct_fields__:
             if getattr(envelope, name) in (None, ""):
