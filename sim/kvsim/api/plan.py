@@ -89,7 +89,8 @@ class Plan:
         """Gets the trace, and prepares to run on it."""
         trace, seed, notes = self._source, self._grid[0].seed, list(self._notes)
         if not isinstance(trace, Trace):
-            trace = generate(seed=seed) if trace is None else load_trace(trace, seed=seed, **self._reading)
+            reading: Any = self._reading | {"seed": seed, "progress": self._running.progress}
+            trace = generate(seed=seed) if trace is None else load_trace(trace, **reading)
             if any(settings.seed != seed for settings in self._grid):
                 text = f"all rows replay one trace, made or read with seed {seed}; the other seeds reach only the "
                 notes.append(warning(text + "policies. To vary the trace, run each seed on its own."))
