@@ -48,7 +48,7 @@ def run(trace, policy="lru", blocks=10_000, **settings):
     comparison = kvsim.compare(trace, [policy], f"{blocks}blocks", **settings)
     (summary,) = comparison.to_dict()["results"]
     assert "error" not in summary, summary["error"]
-    return summary, comparison.requests.fillna(-1).to_dict("list")
+    return summary, comparison.requests.astype(object).fillna(-1).to_dict("list")
 
 
 def hits(trace, policy="lru", blocks=10_000, **settings):

@@ -97,7 +97,7 @@ def test_one_of_several_runs_is_read(read):
         ({"completed": 3, "request_throughput": 1.0, "latencies": [1, 2, 3]}, "again with .*--save-detailed"),
         ({"completed": 3, "request_throughput": 1.0, "server_info": None}, "again with --output-details"),
         (benchmark(output_lens=[0, 0, 0]), "all requests of the run failed"),
-        (benchmark(start_times=[1.0]), "start_times has 1 entries, and ttfts has 3"),
+        (benchmark(start_times=[1.0]), "start_times has 1 entries, and input_lens has 3"),
         (benchmark(ttfts=[0.1, math.nan, 0.1]), r"ttfts\[1\] is wrong"),
     ],
 )
