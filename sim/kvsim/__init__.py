@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kvsim.api.comparing import break_even, compare, curve
     from kvsim.api.comparison import Comparison
     from kvsim.api.explaining import Explanation, explain
+    from kvsim.api.tuning import Tuning, tune
     from kvsim.api.validating import Validation, validate
     from kvsim.fleet.dispatch import Arrival, ReplicaView
     from kvsim.fleet.routers import Router
@@ -40,6 +41,7 @@ __all__ = [
     "Router",
     "Run",
     "Trace",
+    "Tuning",
     "Validation",
     "__version__",
     "break_even",
@@ -49,6 +51,7 @@ __all__ = [
     "explain",
     "generate",
     "load_trace",
+    "tune",
     "validate",
 ]
 
@@ -58,6 +61,7 @@ _MODULES = {
     "kvsim.api.comparing": "break_even compare curve",
     "kvsim.api.comparison": "Comparison",
     "kvsim.api.explaining": "Explanation explain",
+    "kvsim.api.tuning": "Tuning tune",
     "kvsim.api.validating": "Validation validate",
     "kvsim.fleet.dispatch": "Arrival ReplicaView",
     "kvsim.fleet.routers": "Router",

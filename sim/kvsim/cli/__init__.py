@@ -14,6 +14,7 @@ COMMANDS = {
     "compare": ("compare:compare", "Compare policies and capacities on a trace."),
     "curve": ("compare:curve", "Show hit rate against capacity, and size the cache for a --target."),
     "explain": ("explain:explain", "Say why prompts missed the cache, and where they part needlessly."),
+    "tune": ("tune:tune", "Search the options of a policy, and test the best on requests left out."),
     "check": ("check:check", "Run a saved comparison again, and fail if a rate fell."),
     "validate": ("validate:validate", "Set what a real server measured beside its simulation, and --fit the host."),
     "break-even": ("break_even:break_even", "Show from what length loading a prefix is sooner than computing it."),

@@ -19,7 +19,7 @@ from kvsim_base.errors import InputError, brief, unknown
 from kvsim_base.options import Parser, integer, number, switch
 from kvsim_base.sources import open_source
 
-__all__ = ["Plugin", "find_class", "load_plugin", "parse_pairs"]
+__all__ = ["Plugin", "find_class", "load_plugin", "parse_pairs", "split_label"]
 
 T = TypeVar("T")
 _PARSER_BY_TYPE: dict[type, Parser] = {bool: switch, int: integer(-(10**15), 10**15), float: number(-1e300, 1e300)}
@@ -40,7 +40,7 @@ def load_plugin(wanted: object, base: type[T], table: Mapping[str, str]) -> Plug
     if not isinstance(wanted, str):
         raise InputError(f"{brief(wanted)} is not a {kind}; pass a name, or a subclass of kvsim.{base.__name__}")
     label = wanted.strip()
-    name, options_text = _split_label(label)
+    name, options_text = split_label(label)
     target = table.get(name.lower().replace("_", "-"), name)
     if ":" not in target:
         raise unknown(kind, name, table, "your own class as FILE.py:CLASS")
@@ -53,7 +53,7 @@ def load_plugin(wanted: object, base: type[T], table: Mapping[str, str]) -> Plug
         return plugin_of(label, _construct(cls, name, arguments), base, by_name=True, recipe=recipe)
 
 
-def _split_label(label: str) -> tuple[str, str]:
+def split_label(label: str) -> tuple[str, str]:
     """Returns a label's name, and its `:key=value` options."""
     options = re.search(r"(:[\w-]+=[^:]*)+$", label)
     return (label[: options.start()], options[0]) if options else (label, "")

@@ -1,0 +1,76 @@
+"""What a search of a policy's options found."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from kvsim.results import tables
+from kvsim.results.captions import Document
+from kvsim.results.differences import difference
+from kvsim.results.escaping import terminal_text
+from kvsim.results.study import Study
+
+METRICS = {
+    "hit_rate": 1,
+    "flops_saved": 1,
+    "ttft_mean_ms": -1,
+    "ttft_p50_ms": -1,
+    "ttft_p99_ms": -1,
+    "tpot_mean_ms": -1,
+}
+"""The keys of a result that can be tuned for, with 1 where more is better."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    policy: str
+    options: dict[str, object]
+    value: float | None = None
+    """Of the metric, on the first part of the trace. It is None if there is an `error`."""
+    error: str | None = None
+
+    def merit(self, metric: str) -> float:
+        assert self.value is not None
+        return float(METRICS[metric] * self.value)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    metric: str
+    fit_requests: int
+    trials: list[Trial]
+    best: Trial
+    default_policy: str | None
+    test: Study
+    """LRU, the defaults and the best trial, on the requests that the search has not seen."""
+
+    def document(self) -> Document:
+        rows = {result.settings.policy.label: result for result in self.test.succeeded}
+        gains = {
+            name: dataclasses.asdict(difference(self.test.trace, rows[self.best.policy], rows[label]))
+            for name, label in (("lru", "lru"), ("defaults", self.default_policy))
+            if label in rows and self.best.policy in rows and label != self.best.policy
+        }
+        return self.test.document() | {
+            "metric": self.metric,
+            "fit_requests": self.fit_requests,
+            "best": dataclasses.asdict(self.best),
+            "hit_rate_gains": gains,
+            "trials": list(map(dataclasses.asdict, self.trials)),
+        }
+
+
+def verdict(document: Document) -> list[str]:
+    best, names = document["best"], {"lru": "LRU", "defaults": "its defaults"}
+    lines = [
+        f"Of {len(document['trials'])} trials on the first {document['fit_requests']:,} requests, the best "
+        f"{document['metric']} came with {best['policy']}{'' if best['options'] else ', at its defaults'}. "
+        "The table is of the other requests."
+    ]
+    for name, gain in document["hit_rate_gains"].items():
+        interval = f"95% interval {gain['low']:+.2f} to {gain['high']:+.2f}"
+        lines.append(f"There its hit rate is {gain['points']:+.2f} points from {names[name]} ({interval}).")
+    return lines
+
+
+def as_text(document: Document) -> str:
+    return "\n".join([tables.as_text(document), "", *map(terminal_text, verdict(document))])
