@@ -28,6 +28,12 @@ class Declaration:
     """
     is_decimal: bool = False
     """Whether its numbers may have decimals. Otherwise they are whole."""
+    is_duration: bool = False
+    """Whether it is a span of the trace's time, which cannot be negative and which --speedup shortens."""
+    is_flag: bool = False
+    """Whether it is 0 or 1, which a file may also write as false and true."""
+    is_hint: bool = False
+    """Whether it is what a client announces of its conversation's future, for the cache's sake."""
     is_measured: bool = False
     """Whether it says how a real server served the request. That is the future, so no simulation is told of it."""
     is_known_at_end: bool = False
@@ -43,6 +49,11 @@ _STOP_REASONS = (
     *("end_turn", "max_tokens", "tool_use", "stop_sequence", "pause_turn", "refusal", "model_context_window_exceeded"),
     *("completed", "incomplete", "max_output_tokens", "tool_call"),
 )
+
+
+def _hint_keys(name: str, *others: str) -> tuple[str, ...]:
+    """Adds the objects in which APIs let a client pass fields of its own."""
+    return (*others, *(f"{holder}.{name}" for holder in ("hints", "metadata", "extra_body", "vllm_xargs")))
 
 
 # A new attribute is one entry here. It is then read from every format, kept with its request, and saved.
@@ -63,6 +74,31 @@ ATTRIBUTES = {
     "stop_reason": Declaration(
         is_text=True, other_keys=("finish_reason",), is_known_at_end=True, vocabulary=_STOP_REASONS
     ),
+    "resume_in_s": Declaration(
+        is_text=False,
+        other_keys=_hint_keys("resume_in_s", "resume_in", "resume_after_s", "expected_resume_s", "next_turn_in_s"),
+        is_decimal=True,
+        is_duration=True,
+        is_hint=True,
+    ),
+    "is_last_turn": Declaration(
+        is_text=False,
+        other_keys=_hint_keys("is_last_turn", "last_turn", "is_final_turn", "is_last_step", "end_of_session"),
+        is_flag=True,
+        is_hint=True,
+    ),
+    "retention_priority": Declaration(
+        is_text=False,
+        other_keys=_hint_keys("retention_priority", "cache_priority", "retention.priority"),
+        is_hint=True,
+    ),
+    "retention_s": Declaration(
+        is_text=False,
+        other_keys=_hint_keys("retention_s", "retention_duration_s", "cache_ttl_s", "retention.duration_s"),
+        is_decimal=True,
+        is_duration=True,
+        is_hint=True,
+    ),
     "ttft_ms": Declaration(is_text=False, other_keys=("time_to_first_token_ms",), is_decimal=True, is_measured=True),
     "e2e_ms": Declaration(is_text=False, other_keys=("e2e_latency_ms", "e2el_ms"), is_decimal=True, is_measured=True),
     "cached_tokens": Declaration(
@@ -81,6 +117,7 @@ ATTRIBUTES = {
     ),
 }
 MEASURED = [name for name, declared in ATTRIBUTES.items() if declared.is_measured]
+HINTS = [name for name, declared in ATTRIBUTES.items() if declared.is_hint]
 KNOWN_LATER = [name for name, declared in ATTRIBUTES.items() if declared.is_measured or declared.is_known_at_end]
 
 

@@ -74,6 +74,8 @@ class SettingKeywords(TypedDict, total=False):
     warmup: Many[float]
     speedup: Many[float]
     seed: Many[int]
+    hints: Many[str]
+    prefetch_s: Many[float]
     max_num_batched_tokens: Many[int]
     max_num_seqs: Many[int]
     watermark: Many[float]

@@ -6,6 +6,7 @@ import numpy as np
 
 from kvsim.cache.lru_stack import LruStack
 from kvsim.config.settings import Settings
+from kvsim.deployment.hints import hints_key, with_hints
 from kvsim.deployment.layout import plan_layout
 from kvsim_base.errors import InputError
 from kvsim_policies.request import RequestFacts
@@ -21,7 +22,7 @@ class ReplayInput:
         self.watched_request = watched_request
         """A simulation notes when the blocks of this request's prompt are evicted."""
         self.key = self.key_of(settings)
-        self.trace = trace.head(settings.limit)
+        self.trace = with_hints(trace, settings).head(settings.limit)
         if self.trace.duration_s / settings.speedup > 1e9:
             raise InputError(f"--speedup {settings.speedup:g} stretches the trace past 30 years; raise it")
         self.blocks = self.trace.blocks(plan_layout(settings).block_size, settings.speedup, lookahead_tokens(settings))
@@ -31,7 +32,8 @@ class ReplayInput:
 
     @staticmethod
     def key_of(settings: Settings) -> object:
-        return settings.limit, plan_layout(settings).block_size, settings.speedup, lookahead_tokens(settings)
+        block_size = plan_layout(settings).block_size
+        return settings.limit, block_size, settings.speedup, lookahead_tokens(settings), hints_key(settings)
 
     def chunks(self, chunk_blocks: int) -> BlockedTrace:
         """The trace cut into chunks of several blocks."""

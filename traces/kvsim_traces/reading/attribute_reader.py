@@ -21,6 +21,7 @@ from kvsim_traces.reading.times import as_number
 _WHOLE_NUMBER = re.compile(rf"(?=.{{1,32}}$)[+-]?(?P<digits>\d+|(?!\d+\.\d+$){THOUSANDS})(\.00?)?")
 _DISTINCT_CASES = 1024
 _LARGEST_DECIMAL = 9e12  # its millionths still fit 64 bits
+_FLAGS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0}
 _LISTS_OF_TURNS = {"requests", "conversations"}
 _Path: TypeAlias = tuple[str, ...]
 
@@ -166,7 +167,20 @@ def _parser_of(declared: Declaration) -> tuple[Callable[[object], object], str]:
     """Returns the function that reads an attribute's values, or gives None, and the name of what it takes."""
     if declared.is_text:
         return _as_text, "text"
+    if declared.is_flag:
+        return _as_flag, "truth value (true, false, 1 or 0)"
+    if declared.is_duration:
+        return _as_duration, "number of seconds, from 0 up"
     return (_as_decimal, "plain number") if declared.is_decimal else (_as_whole_number, "whole number")
+
+
+def _as_flag(value: object) -> int | None:
+    return _FLAGS.get(str(value).strip().lower())
+
+
+def _as_duration(value: object) -> float | None:
+    seconds = _as_decimal(value)
+    return seconds if seconds is not None and seconds >= 0 else None
 
 
 def _as_decimal(value: object) -> float | None:

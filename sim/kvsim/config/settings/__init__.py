@@ -9,6 +9,7 @@ from kvsim.config.plugins import Plugin
 from kvsim.config.settings.cache import CacheSettings
 from kvsim.config.settings.fleet import FleetSettings
 from kvsim.config.settings.hardware import HardwareSettings
+from kvsim.config.settings.hints import HintSettings
 from kvsim.config.settings.replay import ReplaySettings
 from kvsim.config.settings.scheduler import SchedulerSettings
 from kvsim.config.settings.tiers import TierSettings
@@ -17,7 +18,9 @@ from kvsim_base.options import UNDECLARED, Option, options_of
 
 
 @dataclass(frozen=True)
-class Settings(SchedulerSettings, ReplaySettings, HardwareSettings, FleetSettings, TierSettings, CacheSettings):
+class Settings(
+    SchedulerSettings, HintSettings, ReplaySettings, HardwareSettings, FleetSettings, TierSettings, CacheSettings
+):
     """One simulation. Get these from `expand`, which reads the values and the defaults alike.
 
     Each group is declared in a file of its own. A dataclass lists the fields of its last base first.
