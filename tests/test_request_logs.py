@@ -357,3 +357,15 @@ def test_a_table_with_json_in_its_cells_and_columns_of_its_own(tmp_path, tokeniz
     trace = kvsim.load_trace(tmp_path / "t.csv", tokenizer=tokenizer, columns="time=at_ms,request_id=team")
     assert (trace.duration_s, hits(trace, block_size=1)) == (0.07, [0, 25])
     assert trace.attributes["request_id"].values() == ["a", "b"]
+
+
+def test_an_unknown_field_of_sglangs_request_is_named(read):
+    received = sample("sglang-log.jsonl")[0]
+    received["obj"] |= {"bidir_prefix_len": 9, "return_entropy": False, "stream": True}
+    remarks = " ".join(read([received]).origin.assumptions + read([received]).origin.notes)
+    assert ["bidir_prefix_len" in remarks, "return_entropy" in remarks, "stream" in remarks] == [True, False, False]
+
+
+def test_a_span_that_was_exported_twice_counts_once(read):
+    span = {"trace_id": "t", "span_id": "a", "start_time": 5, "attributes": {"gen_ai.usage.input_tokens": 40}}
+    assert len(read([span, span, span | {"span_id": "b"}])) == 2

@@ -73,8 +73,8 @@ def _run(sweep: Sweep, settings: Settings, batch: dict[str, dict[str, object]], 
     for label in batch:
         try:
             points[label] = resolve(settings.changed(policy=label))
-        except InputError as error:  # the policy refuses this combination
-            trials[label] = dataclasses.replace(trials[label], error=str(error))
+        except InputError as refusal:  # the policy refuses this combination
+            trials[label] = dataclasses.replace(trials[label], error=str(refusal))
     for label, row in zip(points, run_points(sweep, list(points.values())), strict=True):
         error = row.error or (None if row.flat().get(metric) is not None else f"it has no {metric}; use --mode serving")
         trials[label] = Trial(label, batch[label], None if error else row.flat()[metric], error)

@@ -32,6 +32,7 @@ class OpenTelemetry(Chat):
     def prepare(self, sources: list[Source]) -> list[Source]:
         if Fields(self.sample, "the row").has("resourceSpans") and not self.names_column("timestamp"):
             self.time_unit, self.names_its_unit = "ns", True
+        self._seen: set[tuple[str, ...]] = set()
         return super().prepare(sources)
 
     def add_record(self, record: Record) -> None:
@@ -49,6 +50,9 @@ class OpenTelemetry(Chat):
         operation = tags.text("gen_ai.operation.name").strip().lower()
         if operation not in ("", *_MODEL_CALLS) or not (messages or usage.prompt_tokens or operation):
             self.reading.note(NO_CALL)
+            return
+        if self._is_repeat(span):
+            self.reading.note("Spans that were exported twice count once. Repeats")
             return
         status = parsed(span.take("status"))
         code = str(Fields(status, "status").take("code", "status_code") if isinstance(status, dict) else status)
@@ -81,6 +85,13 @@ class OpenTelemetry(Chat):
         self.add_request(
             [about, {"system": system, "messages": messages, "tools": tools} if messages else {}], response
         )
+
+    def _is_repeat(self, span: Fields) -> bool:
+        """An exporter that retries sends a span again."""
+        name = span.text("span_id"), span.text("trace_id"), span.text("startTimeUnixNano", "start_time")
+        is_repeat = all(name) and name in self._seen
+        self._seen.add(name)
+        return is_repeat
 
     def _usage(self, tags: Fields) -> Usage:
         counts = {

@@ -10,10 +10,16 @@ from kvsim_traces.reading.times import as_number, checked_number, date_ns
 from kvsim_traces.text.answers import read_usage
 from kvsim_traces.text.bodies import token_ids
 from kvsim_traces.text.conversation import Message, PlainText, Prompt
-from kvsim_traces.text.fields import Fields
+from kvsim_traces.text.fields import Fields, keys
 
 _KEPT_AT_EACH_END = 1024  # of a long list or text, at level 2
 _NOT_IN_THE_TOKENS = "image_data", "audio_data", "video_data", "input_embeds", "session_params"
+_READ_OR_HARMLESS = keys("""
+    text input_ids rid lora_path lora_id priority cache_salt extra_key session_id conversation_id sampling_params stream
+    return_logprob logprob_start_len top_logprobs_num token_ids_logprob return_text_in_logprobs log_metrics modalities
+    custom_logit_processor bootstrap_host bootstrap_port bootstrap_room routed_dp_rank data_parallel_rank routing_key
+    http_worker_ipc require_reasoning max_thinking_tokens custom_labels external_trace_header received_time
+""")
 
 
 class SglangLog(TextFormat):
@@ -61,11 +67,13 @@ class SglangLog(TextFormat):
         outs = outs if isinstance(outs, list) else [outs]
         for name in filter(request.take, _NOT_IN_THE_TOKENS):
             self.reading.warn("these fields are not read, so a match does not end where they differ", name)
+        switched_on = {key: value for key, value in request.record.items() if value and key not in _NOT_IN_THE_TOKENS}
+        self.reading.name_untaken(Fields(switched_on, "obj"), _READ_OR_HARMLESS, "obj")
         for index, prompt in enumerate(written if is_batch else [written]):
             own = {key: _own(value, index) if is_batch else value for key, value in request.record.items()}
             out = Fields(_own(outs, index) or {}, "out")
             meta = out.inner("meta_info")
-            own = {key: own.get(key) for key in ("lora_path", "lora_id", "priority", "rid")} | {
+            own = {key: own.get(key) for key in ("lora_path", "lora_id", "priority", "rid", "session_id")} | {
                 "cache_salt": own.get("cache_salt") or own.get("extra_key")
             }
             envelope = to_row(own | row.record, Envelope)
