@@ -57,6 +57,8 @@ def test_a_request_inside_a_record_has_its_own_attributes(tmp_path, tokenizer):
     weka = [{"priority": 1, "requests": [call | {"t": 0}, call | {"t": 1, "priority": 2}, subagent]}]
     assert values(kvsim.load_trace(write_rows(tmp_path / "w", weka))) == {
         "priority": [1, 2, 3],
+        "kind": ["main", "main", "subagent"],
+        "subagent": [None, None, "2"],
         "conversation_name": ["1"] * 3,
     }
 

@@ -71,6 +71,7 @@ ATTRIBUTES = {
     ),
     "priority": Declaration(is_text=False, other_keys=("request_priority",)),
     "kind": Declaration(is_text=True, other_keys=("request_kind", "request_type"), vocabulary=("main", "subagent")),
+    "subagent": Declaration(is_text=True, other_keys=("subagent_id",), is_name=True),
     "stop_reason": Declaration(
         is_text=True, other_keys=("finish_reason",), is_known_at_end=True, vocabulary=_STOP_REASONS
     ),
@@ -101,6 +102,7 @@ ATTRIBUTES = {
     ),
     "ttft_ms": Declaration(is_text=False, other_keys=("time_to_first_token_ms",), is_decimal=True, is_measured=True),
     "e2e_ms": Declaration(is_text=False, other_keys=("e2e_latency_ms", "e2el_ms"), is_decimal=True, is_measured=True),
+    "think_ms": Declaration(is_text=False, other_keys=("think_time_ms",), is_decimal=True, is_measured=True),
     "cached_tokens": Declaration(
         is_text=False,
         other_keys=(

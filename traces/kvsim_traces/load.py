@@ -109,7 +109,7 @@ def _format_of(source: Source, sample: Record, named: str | None, options: ReadO
 def _stored(traces: list[Trace], options: ReadOptions) -> Trace:
     """Merges traces that were stored as Parquet, and refuses the options that can no longer act on them."""
     first = traces[0]
-    reading = "time_unit", "trace_block_size", "id_scope", "benchmark_run", "closed_loop"
+    reading = "time_unit", "trace_block_size", "id_scope", "benchmark_run"
     for name in (*reading, "assume_prefix", "assume_history", "start_rate", "turns"):
         if getattr(options, name) != READING[name].default:
             flag = "--" + name.replace("_", "-")

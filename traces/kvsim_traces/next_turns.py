@@ -5,16 +5,17 @@ from collections import defaultdict
 import numpy as np
 
 from kvsim_traces.columns import Column, TraceColumns, previous_turn
+from kvsim_traces.waits import agents_of
 
 
 def next_turn(trace: TraceColumns) -> Column:
-    """Returns, for each request, the next of its conversation, or -1.
+    """Returns, for each request, the next of its conversation and agent, or -1.
 
     Where a request names no conversation, that is the next request which extends its prompt.
     """
     is_unnamed = trace.conversation < 0
     following = np.where(is_unnamed, _next_extension(trace), -1) if is_unnamed.any() else np.full(len(trace), -1)
-    before = previous_turn(trace.conversation)
+    before = previous_turn(agents_of(trace))
     following[before[before >= 0]] = np.flatnonzero(before >= 0)
     return following
 

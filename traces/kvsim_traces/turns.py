@@ -9,11 +9,14 @@ from kvsim_traces.columns import Column, previous_turn
 from kvsim_traces.limits import MAX_REQUEST_TOKENS
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.trace import Trace
+from kvsim_traces.waits import awaited_calls, think_times
 
 SHARING_IS_DERIVED = "Sharing is derived from counts, not observed"
 
 
 def apply_assumptions(trace: Trace, options: ReadOptions) -> Trace:
+    if options.closed_loop:
+        trace = _closed(trace)
     increments = options.turns == "increments"
     has_history = any(assumption.startswith(SHARING_IS_DERIVED) for assumption in trace.origin.assumptions)
     if increments or (options.assume_history and not has_history):
@@ -29,6 +32,15 @@ def apply_assumptions(trace: Trace, options: ReadOptions) -> Trace:
 def _assuming(trace: Trace, assumption: str) -> Trace:
     origin = dataclasses.replace(trace.origin, assumptions=(*trace.origin.assumptions, assumption))
     return dataclasses.replace(trace, origin=origin)
+
+
+def _closed(trace: Trace) -> Trace:
+    """Gives each later turn its think time. Its old time stays, to order the trace and to show who waits for whom."""
+    if (trace.conversation < 0).all():
+        raise InputError(f"{trace.origin.name}: names no conversations, which --closed-loop needs; leave it out")
+    think_ns, found = think_times(trace, awaited_calls(trace))
+    closed = dataclasses.replace(trace, delay_ns=think_ns)
+    return _assuming(closed, f"In serving mode, a turn waits for the last one to finish (--closed-loop). {found}")
 
 
 def _without_answers(trace: Trace) -> Trace:

@@ -70,6 +70,8 @@ class SettingKeywords(TypedDict, total=False):
     swap_kernel: Many[str]
     kv_layout: Many[str]
     mode: Many[str]
+    sessions: Many[int]
+    max_think_s: Many[float]
     limit: Many[int]
     warmup: Many[float]
     speedup: Many[float]

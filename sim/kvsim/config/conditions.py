@@ -49,6 +49,7 @@ def engine(name: str, *alike: str) -> Condition[Any]:
 
 
 SERVING = Condition[Any]("--mode serving", lambda settings: settings.mode == "serving")
+SESSIONS = Condition[Any]("--sessions", lambda settings: settings.sessions is not None)
 FLEET = Condition[Any]("a fleet (--replicas 2 or more)", lambda settings: settings.fleet_size > 1)
 LOWER_TIER = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity)", _has_lower_tier)
 NO_CPU_TIER = Condition[Any]("a setup without --cpu-capacity", lambda settings: not _has_room(settings.cpu_capacity))

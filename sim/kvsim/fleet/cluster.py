@@ -9,6 +9,7 @@ from kvsim.cache.clock import Clock
 from kvsim.cache.records import NEVER
 from kvsim.cache.tiers.copies import Copy
 from kvsim.fleet.alarms import Alarm, Phase
+from kvsim.fleet.clients import Clients, Sendings
 from kvsim.fleet.dispatch import Dispatcher
 from kvsim.fleet.replica import Replica
 from kvsim.scheduling.log import RequestLog
@@ -28,7 +29,7 @@ class Cluster:
         replicas: list[Replica],
         dispatcher: Dispatcher,
         requests: list[Request],
-        next_turns: dict[int, tuple[int, int]],  # by request: the turn that waits for its end, and that turn's delay
+        clients: Clients,
         log: RequestLog,
         clock: Clock,
     ) -> None:
@@ -43,29 +44,34 @@ class Cluster:
         self._servers = [_Server(self, replica, index) for index, replica in enumerate(replicas)]
         self._dispatcher = dispatcher
         self._requests = requests
-        self._next_turns = next_turns
+        self._clients = clients
+        self._sent = 0
         self._next_arrival_ns = self._next_sample_ns = 0
         # Copies, shared tiers and closed loops let one replica's step cause events, so nothing is known to be quiet.
-        self._foreseeable = not next_turns and all(
+        self._foreseeable = not clients.is_closed and all(
             replica.scheduler.outbox is None and replica.scheduler.is_independent for replica in replicas
         )
-        log.reports_ends = bool(next_turns)
+        log.reports_ends = clients.is_closed
 
     def run(self, progress: Callable[[int], None]) -> None:
+        self._send(self._clients.opening())
         self.env.process(self._arrivals())
         self.env.run(self.env.process(self._sample(progress)))
 
     def release_next_turns(self) -> None:
         """Call this when the log has `just_ended` requests."""
         for request in self.log.just_ended:
-            if request in self._next_turns:
-                turn, delay_ns = self._next_turns[request]
-                at_ns = max(int(self.env.now), self.log.finish_ns[request]) + delay_ns
-                submit = functools.partial(self._submit, self._requests[turn], at_ns)
-                Alarm(self.env, at_ns, Phase.NEXT_TURN + turn, submit)
+            self._send(self._clients.after(request, max(int(self.env.now), self.log.finish_ns[request])))
         self.log.just_ended.clear()
 
+    def _send(self, sendings: Sendings) -> None:
+        for turn, at_ns in sendings:
+            Alarm(self.env, at_ns, Phase.NEXT_TURN + turn, functools.partial(self._submit, self._requests[turn], at_ns))
+
     def _submit(self, request: Request, now_ns: int, _: object = None) -> None:
+        if self._clients.is_over:
+            return
+        self._sent += 1
         server = self._servers[self._dispatcher.dispatch(request, now_ns)]
         server.replica.submit(request, now_ns)
         server.refresh()
@@ -73,11 +79,8 @@ class Cluster:
             self.release_next_turns()
 
     def _arrivals(self) -> Process:
-        delayed = {turn for turn, _ in self._next_turns.values()}
         now_ns = NEVER
-        for request in self._requests:
-            if request.index in delayed:
-                continue
+        for request in map(self._requests.__getitem__, self._clients.at_fixed_times()):
             if request.arrival_ns != now_ns:
                 now_ns = self._next_arrival_ns = request.arrival_ns
                 self._look_ahead()
@@ -97,10 +100,11 @@ class Cluster:
             states = [server.replica.sample(self._next_sample_ns) for server in self._servers]
             self.samples.append((self._next_sample_ns, *map(sum, zip(*states, strict=True))))
             progress(self.log.ended)
-            if self.env.peek() == simpy.core.Infinity and self.log.ended < len(self._requests):
+            expected = self._sent if self._clients.is_over else len(self._requests)
+            if self.env.peek() == simpy.core.Infinity and self.log.ended < expected:
                 raise RuntimeError("the simulation stalled with requests left")
             is_busy = self.copies_under_way or any(server.replica.wake_ns != NEVER for server in self._servers)
-            if self.log.ended == len(self._requests) and not is_busy:
+            if self.log.ended == expected and not is_busy:
                 return
             if len(self.samples) > 2 * _SAMPLES:  # the queue outlasts the trace: halve the resolution
                 self.samples = self.samples[::2]

@@ -12,7 +12,7 @@ from kvsim.results.captions import Document, conventions, failure_lines, sizing_
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.grids import aligned, csv_text, markdown_table
 from kvsim.results.split_table import readable_rows
-from kvsim_base.units import format_bytes, format_flops, format_ms
+from kvsim_base.units import format_bytes, format_flops, format_ms, format_s
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ _COLUMNS = [
     TableColumn("ttft_mean_ms", "TTFT mean", format_ms),
     TableColumn("ttft_p50_ms", "TTFT p50", format_ms),
     TableColumn("ttft_p99_ms", "TTFT p99", format_ms),
+    TableColumn("session_mean_s", "session mean", format_s),
+    TableColumn("session_p50_s", "session p50", format_s),
+    TableColumn("session_p99_s", "session p99", format_s),
+    TableColumn("sessions_per_hour", "sessions/h", lambda rate: f"{rate:,.0f}" if rate >= 1000 else f"{rate:.4g}"),
     TableColumn("peak_blocks", "peak blocks", _COUNT, beside="hit_tokens_lost"),
     TableColumn("mean_blocks", "mean blocks", "{:,.0f}".format, beside="hit_tokens_lost"),
     TableColumn("peak_running", "peak running", _COUNT, beside="hit_tokens_lost"),

@@ -9,6 +9,7 @@ from kvsim.deployment.tiers import TIERS
 from kvsim.simulation.advice import front_end_notes, trace_notes
 from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
+from kvsim.simulation.sessions import at_steady_rates, measured_part, session_figures, session_notes
 from kvsim.simulation.simulate import Outcome, ceiling_tokens
 from kvsim_base.notes import Note, warning
 from kvsim_traces.trace import NS_PER_S, Column
@@ -25,7 +26,8 @@ def first_counted(requests: int, warmup: float) -> int:
 
 
 def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result:
-    settings, trace = scenario.settings, replay.trace
+    settings, trace = scenario.settings, replay.measured_trace
+    of_sessions, outcome = session_notes(replay, outcome), measured_part(replay, outcome)
     counted = slice(first_counted(len(trace), settings.warmup), None)
     requests = {name: column[counted] for name, column in outcome.requests.items()}
     prompts, found = trace.prompt_tokens[counted], requests["hit_tokens"]
@@ -38,12 +40,14 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         flops_saved=settings.model.total_flops(found),
         flops_total=settings.model.total_flops(prompts),
     )
-    notes = trace_notes(replay, scenario) + ([_UNSERVABLE] if hits.unservable else [])
+    notes = of_sessions + trace_notes(replay, scenario) + ([_UNSERVABLE] if hits.unservable else [])
     notes += _too_long(prompts, settings.max_model_len or settings.model.max_model_len)
-    tiers, serving = _tiers(requests), None
+    tiers, serving, sessions = _tiers(requests), None, None
     if settings.mode == "serving":
-        advice = _overload(outcome.requests, settings.speedup)
+        advice = [] if replay.load else _overload(outcome.requests, settings.speedup)
         serving = _serving(requests, trace.output_tokens[counted], outcome.timeline, overloaded=bool(advice))
+        serving = at_steady_rates(serving, replay, outcome.requests)
+        sessions = session_figures(replay, outcome.requests, counted.start)
         notes += advice + front_end_notes(scenario, serving)
     metrics = Metrics(
         hits=hits,
@@ -56,6 +60,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         break_even_tokens=_break_even_tokens(scenario) if tiers and serving else {},
         fleet=_fleet(requests["replica"], prompts - found, settings.fleet_size) if settings.fleet_size > 1 else None,
         serving=serving,
+        sessions=sessions,
     )
     return Result(scenario, metrics, outcome, notes)
 

@@ -71,6 +71,16 @@ class Serving(msgspec.Struct, frozen=True):
     overloaded: bool
 
 
+class Sessions(msgspec.Struct, frozen=True):
+    """How long a closed loop's conversations take from first request to last answer, and how many end."""
+
+    sessions_finished: int
+    session_mean_s: float | None = None
+    session_p50_s: float | None = None
+    session_p99_s: float | None = None
+    sessions_per_hour: float | None = None
+
+
 class TierHits(msgspec.Struct, frozen=True):
     """The prompt tokens that one tier served."""
 
@@ -105,6 +115,7 @@ class Metrics(msgspec.Struct, frozen=True):
     """By lower tier, the shortest prefix that is sooner loaded than computed; None if there is none."""
     fleet: Fleet | None
     serving: Serving | None
+    sessions: Sessions | None = None
 
     def flat(self) -> dict[str, Any]:
         """Returns the figures under the released keys, in the released order."""
@@ -125,7 +136,7 @@ class Metrics(msgspec.Struct, frozen=True):
                     row |= {f"{time}_{key}": ms for key, ms in asdict(spread).items()}
             else:
                 row[name] = value
-        return row
+        return row | (asdict(self.sessions) if self.sessions else {})
 
 
 class Failure(msgspec.Struct, frozen=True):

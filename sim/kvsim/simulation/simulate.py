@@ -39,14 +39,14 @@ class Outcome:
 def simulate(replay: ReplayInput, scenario: Scenario, progress: Progress = lambda _: None) -> Outcome:
     def between_slices(requests_done: int) -> None:
         collect_newest()  # a user's policy may make cycles
-        progress(requests_done)
+        progress(requests_done * len(replay.measured) // len(replay.trace))
 
     settings = scenario.settings
     with gc_paused():
         outcome = (_serving if settings.mode == "serving" else _sequential)(replay, scenario, between_slices)
     if settings.token_eviction:
         uncapped = _serving(
-            replay, Scenario(settings.changed(token_eviction=None)), lambda _: progress(len(replay.trace))
+            replay, Scenario(settings.changed(token_eviction=None)), lambda _: progress(len(replay.measured))
         )
         outcome.requests["uncapped_hit_tokens"] = uncapped.requests["hit_tokens"]
     return outcome
@@ -54,6 +54,11 @@ def simulate(replay: ReplayInput, scenario: Scenario, progress: Progress = lambd
 
 def ceiling_tokens(replay: ReplayInput, scenario: Scenario) -> Column:
     """The hits of one unlimited cache that takes the requests one at a time."""
+    return _ceilings(replay, scenario)[replay.measured]
+
+
+def _ceilings(replay: ReplayInput, scenario: Scenario) -> Column:
+    """The same for all the requests that are simulated."""
     settings, known = scenario.settings, replay.ceilings
     if scenario.memory.is_uniform and not settings.model.mamba_layers:  # then all engines agree
         if "any" not in known:
@@ -103,7 +108,7 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     jumps = settings.decode_jump and replay.watched_request is None  # a jump would evict later than its steps do
     replicas = [Replica(scheduler, assembly.host_cost, clock, jumps) for scheduler in schedulers]
     dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
-    cluster = Cluster(replicas, dispatcher, replay.blocks.requests, replay.next_turns, log, clock)
+    cluster = Cluster(replicas, dispatcher, replay.blocks.requests, replay.clients(), log, clock)
     cluster.run(progress)
 
     requests = _recorded(assembly)
@@ -126,14 +131,15 @@ def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:
         if settings.mode == "serving" and replay.next_turns:
             assembly.expected_order = _rehearsed(replay, scenario)
         if not scenario.memory.is_uniform:
-            assembly.resume_tokens = ceiling_tokens(replay, scenario)
+            assembly.resume_tokens = _ceilings(replay, scenario)
     return assembly
 
 
 def _rehearsed(replay: ReplayInput, scenario: Scenario) -> list[int]:
     """A closed loop's arrivals depend on the simulation itself. Their order under LRU is the best guess at hand."""
     under_lru = Scenario(scenario.settings.changed(policy="lru", cpu_policy="lru"))
-    order = np.argsort(_serving(replay, under_lru, lambda _: None).requests["arrival_ns"], kind="stable")
+    arrival_ns = _serving(replay, under_lru, lambda _: None).requests["arrival_ns"]
+    order = np.lexsort((arrival_ns, arrival_ns == NEVER))  # those of the tail that were not needed come last
     return [int(index) for index in order]
 
 

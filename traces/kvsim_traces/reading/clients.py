@@ -11,6 +11,9 @@ from kvsim_traces.reading.ledger import MISSING
 
 _STEADY_BURSTINESS = 1e6  # gaps are as good as equal from here on
 
+CLIENTS_ARE_CONVERSATIONS = "The benchmark kept at most"
+"""Opens an assumption that other code looks for."""
+
 
 class Load(NamedTuple):
     """What a benchmark was asked to send."""
@@ -46,7 +49,7 @@ def sendings(requests: list[Served], load: Load, seed: int, assumptions: list[st
         looped = _closed_loop(requests, ready_s, load.max_concurrency)
         if waited := sum(sending.at_s is None for sending in looped):
             assumptions.append(
-                f"The benchmark kept at most {load.max_concurrency:,} requests in flight, so it is replayed as that "
+                f"{CLIENTS_ARE_CONVERSATIONS} {load.max_concurrency:,} requests in flight, so it is replayed as that "
                 f"many conversations. Requests that wait for the end of another: {waited:,}."
             )
             return looped

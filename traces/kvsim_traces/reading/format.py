@@ -37,8 +37,6 @@ class Format(Generic[R]):
     start_rate = 1.0
     turns_are_ambiguous = False
     may_lack_ids = False
-    has_pauses = False
-    """Whether its rows have pauses beside their times, between which --closed-loop chooses."""
     derives_history = False
     """Whether it does by itself what --assume-history asks for."""
     reads_subfolders: ClassVar[bool] = False
@@ -53,8 +51,6 @@ class Format(Generic[R]):
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         if options.assume_prefix and not self.may_lack_ids:
             raise InputError(HAS_IDS)
-        if options.closed_loop and not self.has_pauses:
-            raise InputError("--closed-loop is for WEKA's traces. Elsewhere, give later turns a delay_ms and no time")
         check_fields(options.columns or (), self.row_type)
         if unit := named_time_unit(sample, self.row_type, options.columns):
             self.time_unit, self.names_its_unit = unit, True

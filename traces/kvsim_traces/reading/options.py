@@ -33,9 +33,7 @@ class ReadOptions:
     subagent_times: str | None = option(
         None, choice("relative", "absolute"), "In WEKA traces: relative to their marker, or absolute.", _READING
     )
-    closed_loop: bool = option(
-        False, switch, "In WEKA traces: a call comes its think_time after the last one ends.", _READING
-    )
+    closed_loop: bool = option(False, switch, "A turn comes its think time after the last one ends.", _READING)
     id_scope: str | None = option(
         None, choice("global", "file", "conversation"), "Where ids are alike: global, file or conversation.", _READING
     )

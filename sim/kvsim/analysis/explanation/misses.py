@@ -29,7 +29,8 @@ def missed_tokens(trace: Trace, result: Result) -> dict[str, Column]:
         if len(own) < len(trace):
             here[own] = _found(trace, own, admit, work)
         if not result.scenario.memory.is_uniform or result.settings.model.mamba_layers:
-            resumable[own] = ceiling_tokens(ReplayInput(trace.take(own), result.settings), result.scenario)
+            alone = ReplayInput(trace.take(own), result.settings.changed(sessions=None))
+            resumable[own] = ceiling_tokens(alone, result.scenario)
 
     def in_blocks(tokens: Column) -> Column:
         size = result.scenario.memory.block_size
@@ -53,7 +54,8 @@ def missed_tokens(trace: Trace, result: Result) -> dict[str, Column]:
 def moments(result: Result) -> list[Column]:
     """When each request arrived, was admitted, had its first token and finished. Sequential mode has only an order."""
     if result.settings.mode != "serving":
-        return [np.arange(len(result.requests["hit_tokens"]))] * 4
+        planned = result.requests.get("arrival_ns", np.zeros_like(result.requests["hit_tokens"]))  # under --sessions
+        return [np.argsort(np.argsort(planned, kind="stable"))] * 4
     arrival = result.requests["arrival_ns"]
     later = (result.requests[f"{name}_ns"] for name in ("admit", "first_token", "finish"))
     # What an unservable request would have left is lost for want of memory, as if it had been evicted.

@@ -64,7 +64,7 @@ def _before_admission(result: Result, arrival_ns: Column, request: int) -> list[
     if result.settings.mode == "serving":
         admit_ns = moments(result)[1][request]
         return [one for one in nearby if one.time_ns <= admit_ns]
-    return [one for one in nearby if one.time_ns <= arrival_ns[request] and one.for_request < request]
+    return [one for one in nearby if (one.time_ns, one.for_request) < (arrival_ns[request], request)]
 
 
 def _latest(evictions: list[Eviction], lost: range) -> list[Eviction]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kvsim.config.conditions import SESSIONS
 from kvsim_base.options import choice, integer, number, option
 
 _GROUP = "Replay"
@@ -15,6 +16,12 @@ class ReplaySettings:
         "serving: arrivals, batching and time. sequential: one prompt at a time.",
         _GROUP,
         basic="sequential",
+    )
+    sessions: int | None = option(
+        None, integer(1, 10**6), "Keep N conversations going: when one ends, the next starts.", _GROUP, basic=None
+    )
+    max_think_s: float | None = option(
+        None, number(0, 1e8), "With --sessions: cut longer pauses to this many seconds.", _GROUP, needs=SESSIONS
     )
     limit: int | None = option(None, integer(1), "Replay only the first N requests.", _GROUP, harmless=True)
     warmup: float = option(

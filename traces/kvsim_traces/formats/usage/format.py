@@ -96,7 +96,7 @@ class UsageFormat(Format[R]):
         size, sizes = (UNSTATED, None) if known_tokens is None else (EXACT, [known_tokens])
         lengths = call.prompt_tokens, call.output_tokens
         self.ledger.add(call.time, *lengths, ids, size, None, call.conversation, call.delay_ns, sizes)
-        self.attributes.read(call.attributes, len(self.ledger.tip) - 1)
+        self.attributes.read({**call.attributes, "subagent_id": call.agent}, len(self.ledger.tip) - 1)
 
     def _enter_after(self, call: Call, known_tokens: int, lane: int, shared_tokens: int) -> int:
         """Enters a call that opens with so many tokens of a lane and those above it, and returns its own lane.
