@@ -22,6 +22,9 @@ POLICIES = {
     "flop-efficiency": "kvsim_policies.flop_efficiency:FlopEfficiency",
     "flop-lru": "kvsim_policies.flop_lru:FlopLru",
     "marconi": "kvsim_policies.marconi:Marconi",
+    "pause-ttl": "kvsim_policies.pause_ttl:PauseTtl",
+    "resume-time": "kvsim_policies.resume_time:ResumeTime",
+    "retention": "kvsim_policies.retention:Retention",
     "learned": "kvsim_policies.learned.policy:Learned",
     "belady": "kvsim_policies.belady:Belady",
 }

@@ -98,6 +98,9 @@ class Policy:
     caches: bool = True
     """False turns prefix caching off."""
 
+    reads_hints: tuple[str, ...] | None = None
+    """The hints that it goes by, so that a user is warned of a trace that has none of them. None leaves it open."""
+
     def start(self) -> None:
         """Called once, before the first request."""
 

@@ -1,5 +1,6 @@
 """What a comparison says, in plain words."""
 
+from kvsim.analysis.hints_worth import hints_worth
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import Search, search
 from kvsim.results.captions import Document
@@ -10,10 +11,12 @@ from kvsim.results.differences import (
     by_setup,
     difference,
     is_offline,
+    is_online,
     lru_among,
     most_telling,
 )
 from kvsim.results.explanation.tables import break_sentence, place_of
+from kvsim.results.hints import derived_hints
 from kvsim.results.study import Study
 from kvsim.results.tables import format_capacity
 from kvsim.simulation.result import Result
@@ -52,7 +55,16 @@ class Findings:
             return ["Every simulation failed.", "The notes below say why."]
         group = most_telling(self.groups)
         best = best_online(group)
-        return self._on_break(best, explanation) + self._on_results(best, group)
+        worth = hints_worth(self._study, [result for group in self.groups for result in group])
+        if worth and not is_online(best):
+            return worth.sentences
+        on_break, on_results = self._on_break(best, explanation), self._on_results(best, group)
+        if worth is None:
+            return on_break + on_results
+        gain = self.against_lru(best)
+        if worth.points > (gain.points if gain else 0):
+            return on_break + worth.sentences + on_results
+        return on_break + on_results + worth.sentences
 
     def _on_break(self, best: Result, explanation: Document) -> list[str]:
         """Names the largest break, if it is worth more than any policy gains on LRU."""
@@ -82,9 +94,11 @@ class Findings:
             place += f", where policy matters most of {len(self.groups)} setups"
         lru_rate = f"{lru.hits.hit_rate:.1%}"
         if gain is None:
-            online = [result for result in group if not is_offline(result)]
+            online = list(filter(is_online, group))
             gaps = [gap for gap in map(self.against_lru, online) if gap]
-            verdict = "No policy tried beats LRU." if not gaps or any(gap.matters for gap in gaps) else _TOO_SMALL
+            unhinted = " without hints" if any(self._study.values["hints"]) else ""
+            is_clear = not gaps or any(gap.matters for gap in gaps)
+            verdict = f"No policy tried beats LRU{unhinted}." if is_clear else _TOO_SMALL
             return [verdict, f"{place}, LRU hits {lru_rate} of prompt tokens, the most of the online policies."]
         measured = (
             f"{place}, {name} hits {best.hits.hit_rate:.1%} of prompt tokens and LRU {lru_rate}: "
@@ -125,9 +139,11 @@ class Findings:
         ]
 
     def _between_setups(self) -> list[str]:
-        if len(self.groups) == 1 or self._study.varied == ["capacity"]:
+        if len(self.groups) == 1 or set(self._study.varied) <= {"capacity", "hints"}:
             return []
-        online = [result for result in self._study.succeeded if not is_offline(result)] or self._study.succeeded
+        unhinted = [result for result in self._study.succeeded if not derived_hints(result.settings)]
+        if not (online := list(filter(is_online, unhinted)) or unhinted):
+            return []
         worst, best = (pick(online, key=lambda result: result.hits.hit_rate) for pick in (min, max))
         if best.hits.hit_rate - worst.hits.hit_rate < MATTERS_POINTS / 100:
             return ["The setups differ too little in hit rate to matter."]

@@ -15,6 +15,7 @@ from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
 from kvsim.cache.watch import Eviction, EvictionWatch, PromptWatch
 from kvsim.costs.step import HostCost, StepCost
+from kvsim.deployment.countdown import Countdown
 from kvsim.deployment.deployment import Deployment
 from kvsim.deployment.foresight import group_needs
 from kvsim.deployment.replay_input import ReplayInput
@@ -60,6 +61,12 @@ class Assembly:
         return RequestLog(self.records, self.host_cost)
 
     @functools.cached_property
+    def countdown(self) -> Countdown | None:
+        if self.settings.hints is None or self.settings.mode != "serving":
+            return None
+        return Countdown(self.replay, self.settings.hints, self.settings.seed, self.log.arrival_ns, self.clock)
+
+    @functools.cached_property
     def step_cost(self) -> StepCost:
         return self.deployment.step_cost()
 
@@ -88,7 +95,10 @@ class Assembly:
         listener = policy.future if isinstance(policy, OfflinePolicy) else RequestListener()
         if hook(policy, "on_arrival") or hook(policy, "on_admit"):
             listener = RequestHooks(listener, policy.on_arrival, policy.on_admit, self.replay.facts)
-        listener.lookup = self._request_lookup() if hook(policy, "on_release") else None
+        if on_release := hook(policy, "on_release"):
+            listener.lookup = self._request_lookup()
+            if self.countdown:
+                vars(policy).update(on_release=self.countdown.before(on_release))
         return listener
 
     def watch(self, tier: str, replica: int | None, chunk_blocks: int = 1) -> EvictionWatch:
@@ -173,7 +183,8 @@ class Assembly:
 
     def _request_lookup(self) -> RequestLookup:
         arrival_ns = self.log.arrival_ns if self.settings.mode == "serving" else None
-        return RequestLookup(self.replay.blocks.requests, self.replay.facts, self.replay.stop_reasons, arrival_ns)
+        facts = self.countdown.facts if self.countdown else self.replay.facts
+        return RequestLookup(self.replay.blocks.requests, facts, self.replay.stop_reasons, arrival_ns)
 
     def _numbered_groups(self) -> list[int]:
         """The groups in the order of their lanes' ids. The first of full attention goes by the trace's own lanes."""

@@ -37,22 +37,27 @@ def hints_key(settings: Settings) -> object:
     return settings.hints and (settings.hints, settings.seed, settings.mode)
 
 
+def error_factors(requests: int, error: float, seed: int) -> dict[str, Numbers]:
+    """For each derived duration, what a request's true pause is multiplied by. Later requests change no earlier one."""
+    # RandomState is the generator whose numbers NumPy keeps the same from release to release.
+    factors = error ** np.random.RandomState(seed % 2**32).standard_normal(requests)
+    return {"resume_in_s": factors, "retention_s": factors * 2 * error**2}  # long enough for 98% of the returns
+
+
 def _own_durations(trace: Trace) -> list[str]:
     return [name for name in HINTS if name in trace.attributes and ATTRIBUTES[name].is_duration]
 
 
 def _derived(trace: Trace, settings: Settings, error: float) -> dict[str, Numbers]:
-    # RandomState is the generator whose numbers NumPy keeps the same from release to release.
-    normal = np.random.RandomState(settings.seed % 2**32).standard_normal(len(trace))
-    announced_s = _pauses_s(trace, settings.mode) * error**normal
-    is_last = np.isnan(announced_s)
+    pauses_s, factors = _pauses_s(trace, settings.mode), error_factors(len(trace), error, settings.seed)
+    announced_s, is_last = pauses_s * factors["resume_in_s"], np.isnan(pauses_s)
     # The sooner a conversation returns the higher its priority, which stays above the default of 35.
     priority = np.clip(100 - 4 * np.log2(1 + announced_s), 36, 100)
     return {
         "resume_in_s": announced_s,
         "is_last_turn": is_last.astype(float),
         "retention_priority": np.where(is_last, 0, priority),
-        "retention_s": announced_s * 2 * error**2,  # long enough for 98% of the returns
+        "retention_s": pauses_s * factors["retention_s"],
     }
 
 

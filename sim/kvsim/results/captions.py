@@ -48,6 +48,7 @@ def conventions(document: Document) -> list[str]:
         f"Setup: {said('model')} on {replica_gpus(config)} x {said('gpu')}, {said('engine')} rules, "
         f"{said('mode')} mode, {blocks}, warm-up {said('warmup')}, speedup {said('speedup')}",
         *_tiers_and_fleet(config, said),
+        *_derived_hints(document["results"]),
         "Hit rate: prompt tokens found at first admission; the ceiling is an unlimited cache's. " + reading_line(trace),
     ]
     if "sizing" in document:
@@ -64,6 +65,15 @@ def replica_gpus(config: Document) -> str:
     return " / ".join(dict.fromkeys(str(dp * tp) for dp in dps for tp in tps))
 
 
+def _derived_hints(rows: list[Document]) -> list[str]:
+    policies: dict[str, dict[str, None]] = {}
+    for row in rows:
+        if row.get("derived_hints"):
+            policies.setdefault(row["derived_hints"], {})[row["policy"]] = None
+    named = "; ".join(f"{' / '.join(names)} with {hints}" for hints, names in policies.items())
+    return [f"Not online, as their hints are derived from the trace's future: {named}"] if named else []
+
+
 def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     shared = {"True": "shared", "False": "for each replica"}.get(said("cpu_shared"), "shared or not")
     fleet = [f"{said('replicas')} replicas"] if config["replicas"] != 1 else []
@@ -75,6 +85,8 @@ def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
         for title, key in ((tier.title, f"{tier.name}_capacity") for tier in TIERS)
         if config[key]
     ]
+    if config["prefetch_s"] is not None:
+        parts.append(f"prefetch {said('prefetch_s')} s ahead")
     if config["preemption"] != "recompute":
         parts.append(f"preemption by {said('preemption')}")
     return [f"With: {'; '.join(parts)}"] if parts else []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kvsim.results.captions import Document
+from kvsim.results.hints import derived_hints
 from kvsim.results.study import Study
 from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
@@ -75,6 +76,11 @@ def is_offline(result: Result) -> bool:
     return isinstance(result.settings.policy.prototype, OfflinePolicy)
 
 
+def is_online(result: Result) -> bool:
+    """Whether a server could get this result: neither its policy nor its hints know the future."""
+    return not is_offline(result) and not derived_hints(result.settings)
+
+
 def by_setup(study: Study) -> list[list[Result]]:
     """Groups the rows that differ in their policy alone."""
     groups: dict[str, list[Result]] = {}
@@ -88,14 +94,15 @@ def lru_among(group: list[Result]) -> Result | None:
 
 
 def best_online(group: list[Result]) -> Result:
-    return max(group, key=lambda result: (not is_offline(result), result.hits.hit_tokens, result is lru_among(group)))
+    return max(group, key=lambda result: (is_online(result), result.hits.hit_tokens, result is lru_among(group)))
 
 
 def most_telling(groups: list[list[Result]]) -> list[Result]:
     """Picks the setup in which the best online policy is furthest ahead of LRU, or of the worst."""
 
-    def lead(group: list[Result]) -> float:
+    def lead(group: list[Result]) -> tuple[bool, float]:
         behind = lru_among(group) or min(group, key=lambda result: result.hits.hit_rate)
-        return float(best_online(group).hits.hit_rate - behind.hits.hit_rate)
+        best = best_online(group)
+        return is_online(best), best.hits.hit_rate - behind.hits.hit_rate
 
     return max(groups, key=lead)

@@ -7,6 +7,7 @@ import numpy as np
 
 from kvsim.results import chart, differences
 from kvsim.results.chart import Chart, Look
+from kvsim.results.hints import derived_hints
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.metrics import NS_PER_MS, first_counted
 from kvsim.simulation.result import Hits, Result, TierHits
@@ -51,6 +52,7 @@ class Plots:
         for result, variant in rows:
             policy = result.settings.policy.label
             label = variant if variant and len(self._policies) == 1 else ", ".join(filter(None, [policy, variant]))
+            label += " (derived hints)" if derived_hints(result.settings) else ""
             looks.append(chart.look_of(label, self._policies.index(policy), variants.index(variant)))
         return looks
 

@@ -6,6 +6,7 @@ from typing import Any
 from kvsim.config.version import VERSION
 from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document
+from kvsim.results.hints import derived_hints, hint_warnings
 from kvsim.results.tables import format_capacity
 from kvsim.results.trace_summary import notes_of
 from kvsim.simulation.result import Impossible, Result
@@ -57,7 +58,7 @@ class Study:
         return ", ".join(map(str, words)).replace(" None", " none")
 
     def rows(self) -> list[Document]:
-        rows = [{"policy": point.settings.policy.label} | self.labels(point) | point.flat() for point in self.points]
+        rows = [self._identity(point) | point.flat() for point in self.points]
         if any("gpu_hit_tokens" in row for row in rows):  # beside rows with tiers, those without have zeros
             for row in rows:
                 if "gpu_hit_tokens" not in row and "error" not in row:
@@ -70,13 +71,14 @@ class Study:
         for index, point in enumerate(self.points):
             if isinstance(point, Result) and point.error is None:
                 size = {key: value for key, value in point.flat().items() if key.startswith("capacity_")}
-                whole = {"result": index, "policy": point.settings.policy.label} | self.labels(point) | size
+                whole = {"result": index} | self._identity(point) | size
                 rows += [whole | row for row in split.rows(point, ceiling_tokens(point))]
         self.split = {"by": list(split.attributes), "split": rows}
 
     def notes(self) -> list[Note]:
         """Lists all that the user should be told. Only notes that are equal in every word are merged."""
         notes = [*notes_of(self.trace), *self._sweep_notes]
+        notes += hint_warnings(self.trace, [result.settings for result in self.results])
         for point in self.points:
             if isinstance(point, Impossible):
                 notes.append(Note(point.error, Level.ERROR))
@@ -97,6 +99,10 @@ class Study:
             **(self.split or {}),
             "notes": [str(note) for note in self.notes()],
         }
+
+    def _identity(self, point: Result | Impossible) -> Document:
+        hints = {"derived_hints": derived_hints(point.settings)} if any(self.values["hints"]) else {}
+        return {"policy": point.settings.policy.label} | self.labels(point) | hints
 
 
 def distinct(values: Iterable[Any]) -> list[Any]:
