@@ -16,7 +16,7 @@ MINE = "import kvsim\nclass Mine(kvsim.Policy):\n    def rank(self, run): return
 
 def test_the_built_in_policies_have_not_moved():
     """On both builds, with no tolerance. These files are also format 1, which every later release must open."""
-    for name in ("pool.json", "marconi.json", "vllm-arc.json", "flop-lru.json"):
+    for name in ("pool.json", "marconi.json", "vllm-arc.json", "flop-lru.json", "hints.json"):
         assert {row["status"] for row in kvsim.check(BASELINES / name).to_dict()["results"]} == {"same"}
 
 
