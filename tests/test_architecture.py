@@ -23,7 +23,7 @@ LAYERS = [
     "kvsim.fleet",
     "kvsim.config",
     "kvsim.deployment kvsim.kernels",
-    "kvsim.engines",
+    "kvsim.engines kvsim.adapters",
     "kvsim.simulation kvsim.server_lines",
     "kvsim.results",  # before the sweep, so that rendering cannot run simulations
     "kvsim.sweep",
@@ -58,7 +58,14 @@ def test_imports_run_one_way():
 
 
 @pytest.mark.parametrize(
-    ("library", "users"), [("torch|triton", "kvsim.kernels"), ("simpy", "kvsim.fleet.(cluster|alarms)")]
+    ("library", "users"),
+    [
+        ("torch|triton", "kvsim.kernels"),
+        ("simpy", "kvsim.fleet.(cluster|alarms)"),
+        ("vllm", "kvsim.adapters.vllm_(scheduler|tier)$"),
+        ("sglang", "kvsim.adapters.sglang_plugin$"),
+        ("kvsim.adapters.(vllm_scheduler|vllm_tier|sglang_plugin)$", "none: only an engine may load these"),
+    ],
 )
 def test_libraries_keep_to_their_place(library, users):
     assert [a for a in FILES for b in imports(a) if re.match(library, b) and not re.match(users, a)] == []

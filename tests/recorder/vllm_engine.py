@@ -5,6 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from vllm import config as vllm
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine.core import EngineCore
@@ -79,16 +80,8 @@ def record(rows, setup):
     """Returns a golden's `config`, `totals` and `per_request`."""
     if setup.mode == "sequential":
         rows = [row | {"output_length": 1} for row in rows]
-    # vLLM refuses a pool that cannot hold a request of max_model_len, so that is set just out of reach.
-    longest = setup.max_model_len or max(row["input_length"] + row["output_length"] for row in rows) + 64
-    with tempfile.TemporaryDirectory() as folder:
-        MODELS[setup.model].write_config(Path(folder), longest)
-        config = _vllm_config(setup, folder, longest)
-        worker = Worker(config, MODELS[setup.model].layer_configs(config, setup.prefill_checkpoint), setup)
-        engine = EngineCore(config, lambda _: worker, collect_stats=True)
-    worker.scheduler = engine.scheduler
-    worker.accepted_drafts = setup.speculation.accepted if setup.speculation else 0
-    requests, totals = _serve(rows, setup, engine, worker)
+    engine, worker = start(rows, setup)
+    requests, totals = serve(rows, setup, engine, worker)
     columns = {name: [request[name] for request in requests] for name in requests[0]}
     totals |= {"requests": len(rows), "prompt_tokens": sum(row["input_length"] for row in rows)}
     if setup.mode == "sequential":
@@ -100,6 +93,21 @@ def record(rows, setup):
     if setup.scheduling_policy == "priority":
         columns["priority"] = [row.get("priority", 0) for row in rows]
     return {"config": _describe(setup, engine, worker), "totals": totals, "per_request": columns}
+
+
+def start(rows, setup, adjust=lambda config, worker: None):
+    """Returns an engine that can serve these rows, and its worker. `adjust` is called just before it is built."""
+    # vLLM refuses a pool that cannot hold a request of max_model_len, so that is set just out of reach.
+    longest = setup.max_model_len or max(row["input_length"] + row["output_length"] for row in rows) + 64
+    with tempfile.TemporaryDirectory() as folder:
+        MODELS[setup.model].write_config(Path(folder), longest)
+        config = _vllm_config(setup, folder, longest)
+        worker = Worker(config, MODELS[setup.model].layer_configs(config, setup.prefill_checkpoint), setup)
+        adjust(config, worker)
+        engine = EngineCore(config, lambda _: worker, collect_stats=True)
+    worker.scheduler = engine.scheduler
+    worker.accepted_drafts = setup.speculation.accepted if setup.speculation else 0
+    return engine, worker
 
 
 def _vllm_config(setup, folder, max_model_len):
@@ -153,7 +161,7 @@ def _vllm_config(setup, folder, max_model_len):
     return config
 
 
-def _serve(rows, setup, engine, worker):
+def serve(rows, setup, engine, worker):
     scheduler, arrivals, served, lookups = engine.scheduler, deque(enumerate(rows)), [{} for _ in rows], Counter()
     unfinished = {}
     while (is_busy := scheduler.has_requests() or engine.batch_queue) or arrivals:
@@ -162,7 +170,7 @@ def _serve(rows, setup, engine, worker):
         while arrivals and (
             arrivals[0][1]["timestamp"] <= worker.now_ms if setup.mode == "serving" else not unfinished
         ):
-            request = _request(*arrivals.popleft(), setup, engine, worker)
+            request = make_request(*arrivals.popleft(), setup, engine, worker)
             unfinished[request.request_id] = request
             engine.add_request(request)
         scheduler.finished_req_ids = _SortedSet(scheduler.finished_req_ids)
@@ -191,14 +199,15 @@ def _serve(rows, setup, engine, worker):
     return served, dict(lookups)
 
 
-def _request(index, row, setup, engine, worker):
+def make_request(index, row, setup, engine, worker):
     name = f"{index:08}"  # the priority queue breaks ties by comparing names as text
-    tokens = [hash_id * ID_TOKENS + place for hash_id in row["hash_ids"] for place in range(ID_TOKENS)]
+    tokens = (np.array(row["hash_ids"])[:, None] * ID_TOKENS + np.arange(ID_TOKENS)).ravel().tolist()
     if setup.stop_tokens:
         worker.tokens_to_stop[name] = row["output_length"]
         sampling = SamplingParams(max_tokens=row["output_length"] + 32, stop_token_ids=[stop_token(name)])
     else:
         sampling = SamplingParams(max_tokens=row["output_length"], ignore_eos=True)
+    sampling.extra_args = row.get("vllm_xargs")
     return Request(
         request_id=name,
         prompt_token_ids=tokens[: row["input_length"]],

@@ -17,6 +17,7 @@ COMMANDS = {
     "tune": ("tune:tune", "Search the options of a policy, and test the best on requests left out."),
     "check": ("check:check", "Run a saved comparison again, and fail if a rate fell."),
     "validate": ("validate:validate", "Set what a real server measured beside its simulation, and --fit the host."),
+    "deploy": ("deploy:deploy", "Print the flags that run a policy inside vLLM or SGLang."),
     "break-even": ("break_even:break_even", "Show from what length loading a prefix is sooner than computing it."),
     "model": ("model:model", "Show how a model was read, which GPUs hold it, and the pool that results."),
     "inspect": ("traces:inspect", "Show how a trace was read, and how much of it can be reused."),
