@@ -1,6 +1,7 @@
 """Imports run one way, heavy libraries load only when used, and the facade stays as it was released."""
 
 import ast
+import functools
 import graphlib
 import re
 import subprocess
@@ -38,7 +39,12 @@ FILES = {
 }
 
 
+@functools.cache
 def imports(module):
+    return list(_imports(module))
+
+
+def _imports(module):
     for node in ast.walk(ast.parse(FILES[module].read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

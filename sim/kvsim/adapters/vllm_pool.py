@@ -116,9 +116,8 @@ class SteeredPool:
         if self._answers and self._cache.cached_blocks(live, len(hits)) < len(hits):
             self._store_answers()
         admission = self._cache.admit(live, len(hits))
-        self.admitted[request_id] = _Holder(
-            request, live, admission, live.info.prompt_tokens // self._cache.block_size, hits
-        )
+        prompt_blocks = live.info.prompt_tokens // self._cache.block_size
+        self.admitted[request_id] = _Holder(request, admission, prompt_blocks, hits)
         if self._cache.hits(admission) != hits:
             raise OutOfStepError("vLLM found other blocks for a request than kvsim did")
 

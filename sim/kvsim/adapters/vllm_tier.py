@@ -12,7 +12,7 @@ from kvsim.adapters.vllm_requests import LOG
 
 
 class TierCachePolicy(LRUCachePolicy):
-    """Runs the policy that `KVSIM_CPU_POLICY` names. vLLM's LRU keeps the table of chunks, and is ready to take over."""
+    """Runs the policy that `KVSIM_CPU_POLICY` names. vLLM's LRU keeps the chunks, and is ready to take over."""
 
     clock = staticmethod(time.monotonic_ns)
 
