@@ -83,6 +83,12 @@ def test_subagents_run_side_by_side_and_their_parent_waits_for_those_that_it_did
     assert (summary["sessions_finished"], summary["session_mean_s"]) == (1, pytest.approx(2.1 + 9))
 
 
+def test_a_marker_may_be_the_end_of_its_subagent(tmp_path):
+    subagent = {"t": 9, "duration_ms": 6000, "requests": [call(0, [2], 100, 6)]}
+    trace = weka(tmp_path, call(0, [1], 10, 2), subagent, call(9.5, [1, 3], 10, 1, 7.5), subagent_times="until-marker")
+    assert since_first_ms(run(trace, sessions=1, **ON_PAPER)[1]["arrival_ms"]) == [0, 1100, 2600]
+
+
 def test_a_stored_trace_gives_the_same_sessions(tmp_path):
     trace = weka(tmp_path, call(0, [1], 9, 2), {"t": 3, "requests": [call(0, [2], 50, 9)]}, call(5, [1, 3], 9, 1, 0.5))
     with pytest.warns(UserWarning, match="subagent"):
@@ -146,6 +152,13 @@ def test_jumping_equals_stepping_and_a_run_repeats(setup):
         return run(in_conversations(1), blocks=24, block_size=8, sessions=4, **setup, **more)
 
     assert once() == once() == once(decode_jump=False)
+
+
+def test_a_loop_that_runs_out_of_sessions_says_so():
+    slow = [row([9], at=1000 * turn, session_id="slow") for turn in range(3)]
+    trace = trace_of([*slow, *(row([one], at=3000, session_id=one) for one in range(3))])
+    assert "lighter load" not in str(kvsim.compare(trace, "lru", sessions=2, step_ms=500).notes)
+    assert "lighter load" in str(kvsim.compare(trace, "lru", sessions=2, step_ms=1).notes)
 
 
 def test_unservable_turns_do_not_stall_a_session():

@@ -87,6 +87,9 @@ def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     ]
     if config["prefetch_s"] is not None:
         parts.append(f"prefetch {said('prefetch_s')} s ahead")
+    if config["sessions"]:
+        pauses = "" if config["max_think_s"] is None else f", pausing at most {said('max_think_s')} s"
+        parts.append(f"{said('sessions')} sessions in a closed loop{pauses}")
     if config["preemption"] != "recompute":
         parts.append(f"preemption by {said('preemption')}")
     return [f"With: {'; '.join(parts)}"] if parts else []

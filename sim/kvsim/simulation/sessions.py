@@ -75,6 +75,9 @@ def session_notes(replay: ReplayInput, whole: Outcome) -> list[Note]:
         notes.append(
             Note(f"Pauses last up to {format_s(longest_s)}, and a session counts while it sleeps; see --max-think-s.")
         )
+    if (conversations := len(np.unique(load.trace.conversation[load.measured]))) < load.clients:
+        few = f"the trace has {conversations:,} conversations for {load.clients:,} sessions"
+        notes.append(warning(f"{few}, so the figures sample only a part of the load; use a longer trace."))
     if "finish_ns" not in whole.requests:
         order = "Sequential mode takes the sessions' turns in the order that they would have if each answer took its"
         return [*notes, Note(f"{order} recorded time, or else 1 s. Only serving mode times sessions.")]

@@ -34,6 +34,7 @@ class Call(Row):
 class Subagent(Row):
     t: Time
     requests: list[Any]
+    duration_ms: Time | None = None
 
 
 class _FoundCall(NamedTuple):
@@ -104,8 +105,14 @@ class Weka(Format[WekaRow]):
         early = any(time < marker - 0.001 for time, (marker, _) in zip(times, self._markers, strict=True))
         reading = self.options.subagent_times or ("relative" if early else "absolute")
         self.assumptions.append(f"Subagents' times are read as {reading} (--subagent-times).")
-        if reading == "relative":
+        if reading != "absolute":
             times[:] = [time + total for time, (_, total) in zip(times, self._markers, strict=True)]
+
+    def _start_s(self, subagent: Subagent) -> float:
+        marker_s = checked_number("t", subagent.t)
+        if self.options.subagent_times != "until-marker" or subagent.duration_ms is None:
+            return marker_s
+        return max(marker_s - checked_number("duration_ms", subagent.duration_ms) / 1000, 0)
 
     def _calls(
         self, entries: list[Any], markers: tuple[float, ...], around: tuple[Record, ...], place: str
@@ -116,7 +123,7 @@ class Weka(Format[WekaRow]):
             try:
                 if isinstance(entry, dict) and "requests" in map(squash, entry):
                     subagent = to_row(entry, Subagent)
-                    inner = (*markers, checked_number("t", subagent.t)), (entry, *around)
+                    inner = (*markers, self._start_s(subagent)), (entry, *around)
                     yield from self._calls(subagent.requests, *inner, f"{place}.{index}".removeprefix("."))
                 else:
                     call = to_row(entry, Call)

@@ -31,7 +31,10 @@ class ReadOptions:
     )
     date_order: str | None = option(None, choice("day-first", "month-first"), "day-first or month-first.", _READING)
     subagent_times: str | None = option(
-        None, choice("relative", "absolute"), "In WEKA traces: relative to their marker, or absolute.", _READING
+        None,
+        choice("relative", "absolute", "until-marker"),
+        "In WEKA traces: relative to their marker, absolute, or until-marker, where it is their end.",
+        _READING,
     )
     closed_loop: bool = option(False, switch, "A turn comes its think time after the last one ends.", _READING)
     id_scope: str | None = option(
