@@ -87,6 +87,8 @@ def test_a_marker_may_be_the_end_of_its_subagent(tmp_path):
     subagent = {"t": 9, "duration_ms": 6000, "requests": [call(0, [2], 100, 6)]}
     trace = weka(tmp_path, call(0, [1], 10, 2), subagent, call(9.5, [1, 3], 10, 1, 7.5), subagent_times="until-marker")
     assert since_first_ms(run(trace, sessions=1, **ON_PAPER)[1]["arrival_ms"]) == [0, 1100, 2600]
+    assert "until-marker" in str(weka(tmp_path, call(0, [1], 10, 2), subagent).origin.assumptions)
+    assert "until-marker" not in str(weka(tmp_path, call(0, [1], 10, 8), subagent).origin.assumptions)
 
 
 def test_a_stored_trace_gives_the_same_sessions(tmp_path):
@@ -155,10 +157,10 @@ def test_jumping_equals_stepping_and_a_run_repeats(setup):
 
 
 def test_a_loop_that_runs_out_of_sessions_says_so():
-    slow = [row([9], at=1000 * turn, session_id="slow") for turn in range(3)]
-    trace = trace_of([*slow, *(row([one], at=3000, session_id=one) for one in range(3))])
-    assert "lighter load" not in str(kvsim.compare(trace, "lru", sessions=2, step_ms=500).notes)
-    assert "lighter load" in str(kvsim.compare(trace, "lru", sessions=2, step_ms=1).notes)
+    trace = trace_of([row(range(100, 300), session_id="long"), *(row([one], session_id=one) for one in range(20))])
+    assert "lighter load" not in str(kvsim.compare(trace, "lru", sessions=4, **ON_PAPER).notes)
+    in_chunks = kvsim.compare(trace, "lru", sessions=4, long_prefill_token_threshold=16, **ON_PAPER)
+    assert "lighter load" in str(in_chunks.notes)
 
 
 def test_unservable_turns_do_not_stall_a_session():

@@ -69,9 +69,10 @@ def recycle(trace: Trace, clients: int, max_think_s: float | None = None) -> Ses
 
     recorded = recorded_ns(trace)
     planned = _Pace(conversations, awaited, think, np.where(recorded > 0, recorded, _USUAL_ANSWER_NS).tolist())
+    instant = _Pace(conversations, awaited, think, [1] * len(trace))
     swamped = _Pace(conversations, awaited, [0] * len(trace), np.maximum(trace.output_tokens, 1).tolist())
-    # A fast server and a swamped one bracket how many sessions start before the last measured one ends.
-    tail = int(_TAIL_MARGIN * max(planned.tail(clients), swamped.tail(clients))) + clients
+    # An instant server and a swamped one bracket how many sessions start before the last measured one ends.
+    tail = int(_TAIL_MARGIN * max(instant.tail(clients), swamped.tail(clients))) + clients
     if (2 * clients + len(conversations) + tail) * len(trace) > _MOST_REQUESTS * len(conversations):
         raise InputError(
             f"--sessions {clients} needs over {_MOST_REQUESTS:,} requests to outlast the longest conversation; "
@@ -127,7 +128,9 @@ def sessions_of(trace: Trace) -> Column:
 class _Pace:
     """How the conversations would go if each answer took a given time, whatever the load."""
 
-    def __init__(self, conversations: list[list[int]], awaited: Awaited, think_ns: list[int], answer_ns: list[int]):
+    def __init__(
+        self, conversations: list[list[int]], awaited: Awaited, think_ns: list[int], answer_ns: list[int]
+    ) -> None:
         self._conversations = conversations
         self.offset_ns: list[int] = []
         """When each request arrives, from the start of its conversation."""

@@ -63,6 +63,16 @@ def _in_ms(seconds: Time | None) -> object:
         return seconds
 
 
+def _marks_an_end(found: _FoundCall, main_ends_s: list[float]) -> bool | None:
+    """Whether its subagent's marker, read as an end and not a start, puts the spawn nearer a main call's end."""
+    duration_ms = to_row(found.records[-1], Subagent).duration_ms
+    if not isinstance(duration_ms, int | float) or not main_ends_s:
+        return None
+    starts_s = found.markers[0] - duration_ms / 1000, found.markers[0]
+    if_end, if_start = (min(abs(start_s - end_s) for end_s in main_ends_s) for start_s in starts_s)
+    return if_end < if_start
+
+
 class Weka(Format[WekaRow]):
     """WEKA's and SemiAnalysis's agent conversations: one object each, with its own ids, clock and subagents."""
 
@@ -77,6 +87,7 @@ class Weka(Format[WekaRow]):
     def __init__(self, options: ReadOptions, sample: Record) -> None:
         super().__init__(options, sample)
         self._conversations = 0
+        self._marks_ends: list[bool | None] = []  # of each subagent
         self._markers: list[tuple[float, float]] = []  # of each call: its subagent's time, and the sum of all above it
 
     def add(self, row: WekaRow) -> None:
@@ -84,6 +95,7 @@ class Weka(Format[WekaRow]):
             raise BadRow(f"hash_id_scope is {brief(row.hash_id_scope)}: expected local or global")
         calls = list(self._calls(row.requests, (), (), ""))  # all are checked before any is entered
         self._conversations += 1
+        self._weigh_markers(calls)
         local = row.hash_id_scope.lower() == "local" and self.options.id_scope is None
         for found in calls:
             call, time, markers, records, _ = found
@@ -105,8 +117,19 @@ class Weka(Format[WekaRow]):
         early = any(time < marker - 0.001 for time, (marker, _) in zip(times, self._markers, strict=True))
         reading = self.options.subagent_times or ("relative" if early else "absolute")
         self.assumptions.append(f"Subagents' times are read as {reading} (--subagent-times).")
+        if self._marks_ends.count(True) > self._marks_ends.count(False) and not self.options.subagent_times:
+            self.assumptions.append("Their markers look like ends; --subagent-times until-marker starts them sooner.")
         if reading != "absolute":
             times[:] = [time + total for time, (_, total) in zip(times, self._markers, strict=True)]
+
+    def _weigh_markers(self, calls: list[_FoundCall]) -> None:
+        ends_s = [
+            one.time + one.call.api_time
+            for one in calls
+            if not one.place and isinstance(one.call.api_time, int | float)
+        ]
+        subagents = {one.place: one for one in calls if len(one.markers) == 1}
+        self._marks_ends += [_marks_an_end(one, ends_s) for one in subagents.values()]
 
     def _start_s(self, subagent: Subagent) -> float:
         marker_s = checked_number("t", subagent.t)
