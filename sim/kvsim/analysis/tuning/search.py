@@ -25,7 +25,7 @@ class SearchOptions:
 
 
 def tune_policy(sweep: Sweep, settings: Settings, space: Space, options: SearchOptions, shows_progress: bool) -> Tuned:
-    requests = len(sweep.runner.replay_input(settings).trace)
+    requests = len(sweep.runner.replay_input(settings).measured_trace)
     fit_requests = int(requests * options.fit_share)
     if not fit_requests:
         raise InputError(f"--fit-share {options.fit_share:g} leaves none of {requests} requests to fit on; raise it")
