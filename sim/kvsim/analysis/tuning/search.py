@@ -1,6 +1,7 @@
 """Fits a policy's options to the first part of a trace, and tests them on the rest."""
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 
 from kvsim.analysis.points import resolve, resolve_all, run_points, run_study
@@ -47,7 +48,8 @@ def _search(
     sweep: Sweep, settings: Settings, space: Space, options: SearchOptions, shows_progress: bool
 ) -> list[Trial]:
     """Returns the distinct trials in their order. The defaults come first, so that they win a tie."""
-    import optuna
+    with warnings.catch_warnings(action="ignore"):  # in a notebook its own progress bar asks for ipywidgets
+        import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(seed=settings.seed % 2**32, n_startup_trials=_BATCH_TRIALS)
