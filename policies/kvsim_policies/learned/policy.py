@@ -1,29 +1,31 @@
 import numpy as np
 
-from kvsim_policies.contract import Evictor, Policy, evict_tail, first_candidate
-from kvsim_policies.learned.examples import Examples
+from kvsim_policies.contract import Evictor, Policy
+from kvsim_policies.learned import guard
+from kvsim_policies.learned.examples import FEATURES, Examples
 from kvsim_policies.learned.hazard import Hazard
-from kvsim_policies.learned.history import FEATURES, History
+from kvsim_policies.learned.history import History
 from kvsim_policies.learned.ranking import Ranking
+from kvsim_policies.learned.shadow import GroupShadow, Shadow
 from kvsim_policies.run import Release
 
-_LRU_RELEASES = 200  # until it has seen this many, it is LRU
-_RELEASES_A_LESSON = 24
-_EXAMPLES_A_LESSON = 256
-# It may lose this much to LRU, as shares of the blocks seen and of its capacity. While it has lost more, it is LRU.
-_LOSS_A_BLOCK_SEEN, _LOSS_A_BLOCK_OF_CAPACITY = 0.001, 0.1
+_LRU_RELEASES = 50  # until it has seen this many, it is LRU
+_MOST_RELEASES_A_LESSON = 32
+_EXAMPLES_A_LESSON = 384
+_MOST_UNSCORED_SHARE = 0.15  # of the idle blocks
 
 
 class Learned(Policy):
-    """Ours: learns, as it runs, the chance of reuse by age, and evicts the fewest expected hits per block-time.
+    """Ours: learns, as it runs, the chance of reuse by age, and evicts the fewest expected hits per block and second.
 
-    It sees only the past: how often and how regularly a prefix came back, and the lengths of its prompts and answers.
+    It sees only the past: how often and after what pauses a prefix came back, the lengths of its prompts and answers,
+    and each request's stop reason, kind, tenant and hints. While it trails LRU by more than a little, it is LRU.
     `history` is how many stretches of blocks it remembers, evicted ones included; a request adds about three.
 
     Source: ours.
     """
 
-    batches = True  # its clock counts releases
+    batches = True  # its clock moves only when a request is admitted or a run goes idle
 
     def __init__(self, history: int = 65_536) -> None:
         if not 64 <= history <= 1 << 24:
@@ -31,43 +33,50 @@ class Learned(Policy):
         self.history = history
 
     def start(self) -> None:
-        self._rng = np.random.default_rng(self.context.seed)
-        self._history = History(self.context.block_size, self.history)
+        context = self.context
+        self._rng = np.random.default_rng(context.seed)
+        self._history = History(context.block_size, self.history)
         self._examples = Examples(self._history, self.history)
         self._hazard = Hazard(FEATURES, self._rng)
-        self._ranking = ranking = Ranking(self._history)
-        self._behind = False
+        self._shadow = shadow = GroupShadow() if context.resume_blocks else Shadow()
+        self._ranking = ranking = Ranking(self._history, shadow, context.block_size)
+        self._is_lru = False
+        # These count releases.
+        self._next_lesson = 24
         self._next_scoring = self._next_full_scoring = _LRU_RELEASES
         # These run for every run, so they go straight to compiled code.
-        vars(self).update(cut=ranking.cut, rank=ranking.rank, on_hit=ranking.on_hit, on_split=ranking.on_split)
+        vars(self).update(cut=ranking.cut, rank=ranking.rank, on_split=ranking.on_split, on_admit=ranking.on_admit)
+        vars(self).update(on_hit=shadow.hit, on_store=shadow.store)
 
     def on_release(self, release: Release) -> None:
-        history = self._history
-        history.record(release)
-        if history.now % _RELEASES_A_LESSON == 0 and history.rows:
+        releases = self._history.releases
+        if releases >= self._next_lesson and self._history.rows:
+            self._next_lesson = releases + min(4 + releases // 200, _MOST_RELEASES_A_LESSON)  # often, while it is new
             self._examples.catch_up()
             self._hazard.learn(*self._examples.draw(_EXAMPLES_A_LESSON, self._rng))
+        self._ranking.on_release(release)
 
     def reclaim(self, pool: Evictor, blocks: int) -> None:
-        if self._history.now >= self._next_scoring:
-            self._score(pool)
-        while blocks:
-            blocks -= evict_tail(pool, first_candidate(pool, 0), blocks)
+        releases = self._history.releases
+        # A run is spared until it is scored, which a small cache cannot afford for long.
+        is_crowded = self._ranking.unscored_blocks > _MOST_UNSCORED_SHARE * self._shadow.idle_blocks
+        if releases >= (_LRU_RELEASES if is_crowded else self._next_scoring):
+            self._score(pool, releases)
+        self._ranking.evict(pool, blocks)
 
-    def _score(self, pool: Evictor) -> None:
-        now = self._history.now
-        budget = (
-            _LOSS_A_BLOCK_SEEN * self._history.seen_blocks + _LOSS_A_BLOCK_OF_CAPACITY * self.context.capacity_blocks
-        )
-        behind = self._history.lru.hit_blocks - self._ranking.hit_blocks > budget
-        everything = now >= self._next_full_scoring or behind != self._behind
-        self._behind = behind
-        self._examples.catch_up()
-        if rows := self._ranking.rows_to_score(everything):
-            worths = self._hazard.worth(*self._examples.at_present(np.array(rows)), self._examples.span)
-            self._ranking.rerank(pool, [0.0] * len(worths) if behind else worths.tolist())  # ties go by LRU
+    def _score(self, pool: Evictor, releases: int) -> None:
+        caution = guard.caution(self._shadow, self.context.capacity_blocks)
+        everything = releases >= self._next_full_scoring or (caution is None) != self._is_lru
+        self._is_lru = caution is None
+        rows = self._ranking.rows_to_score(everything)
+        if caution is None:
+            self._ranking.rank_as_lru(pool)
+        elif rows:
+            self._examples.catch_up()
+            worths = self._hazard.worth(self._examples.at_present(np.array(rows)), self._examples.span_s)
+            self._ranking.rerank(pool, worths.tolist(), caution)
         # A larger cache costs more to score, and its scores stay good for longer.
         if everything:
-            self._next_full_scoring = now + 8 + len(rows) // 8
+            self._next_full_scoring = releases + 8 + len(rows) // 8
             self._scoring_interval = 3 + len(rows) // 100
-        self._next_scoring = now + self._scoring_interval
+        self._next_scoring = releases + self._scoring_interval
