@@ -32,6 +32,7 @@ class Visit:
 
     def __init__(self, release: Release, start_s: float, block_size: int) -> None:
         self.request = release.request
+        self.arrival_s = release.info.time_s
         self.prompt_tokens = release.prompt_tokens
         self.prompt_blocks = release.prompt_tokens // block_size
         self.output_tokens = release.output_tokens

@@ -14,4 +14,4 @@ def caution(shadow: Shadow, capacity_blocks: int) -> float | None:
     lead = shadow.lead_blocks / budget_blocks
     if lead <= -1:
         return None
-    return _CAUTION * (1 - lead) if lead < 0 else _CAUTION / (1 + lead)
+    return _CAUTION * (1 - lead) if lead < 0 else _CAUTION / (1 + lead) ** 2

@@ -93,7 +93,8 @@ class History:
         while isinstance(node, Piece):
             piece, earlier = node, node.visit
             end = node.shared_end(release.path, release.blocks)
-            again = earlier.request == visit.request  # a request that was preempted is no new user
+            # A request that was preempted is no new user.
+            again = earlier.request == visit.request and earlier.arrival_s == visit.arrival_s
             self.endings += [float(node.row), visit.start_s, 0.0 if again else (end - node.lo) / (node.hi - node.lo)]
             if end < node.hi:
                 piece = Piece(release.path, node.lo, end, earlier)

@@ -12,6 +12,7 @@ from kvsim_policies.run import Release
 _LRU_RELEASES = 50  # until it has seen this many, it is LRU
 _MOST_RELEASES_A_LESSON = 32
 _EXAMPLES_A_LESSON = 384
+_ROWS_A_RELEASE = 12  # that it scores, on average
 _MOST_UNSCORED_SHARE = 0.15  # of the idle blocks
 
 
@@ -46,7 +47,7 @@ class Learned(Policy):
         self._next_scoring = self._next_full_scoring = _LRU_RELEASES
         # These run for every run, so they go straight to compiled code.
         vars(self).update(cut=ranking.cut, rank=ranking.rank, on_split=ranking.on_split, on_admit=ranking.on_admit)
-        vars(self).update(on_hit=shadow.hit, on_store=shadow.store)
+        vars(self).update(on_hit=ranking.on_hit, on_store=shadow.store)
 
     def on_release(self, release: Release) -> None:
         releases = self._history.releases
@@ -77,6 +78,6 @@ class Learned(Policy):
             self._ranking.rerank(pool, worths.tolist(), caution)
         # A larger cache costs more to score, and its scores stay good for longer.
         if everything:
-            self._next_full_scoring = releases + 8 + len(rows) // 8
+            self._next_full_scoring = releases + 4 + len(rows) // _ROWS_A_RELEASE
             self._scoring_interval = 3 + len(rows) // 100
         self._next_scoring = releases + self._scoring_interval

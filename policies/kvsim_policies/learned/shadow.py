@@ -63,7 +63,9 @@ class Shadow:
             self._shrink(oldest, oldest.lo, oldest.hi - blocks)
         self._owed_blocks = 0
 
-    def go_idle(self, run: Run) -> None:
+    def go_idle(self, run: Run, was_idle: bool) -> None:
+        if was_idle:
+            self._pin(run)
         stretch = _Stretch(run, self._batch)
         self.newest_tick = run.tick
         self._by_age[stretch] = None
@@ -79,13 +81,13 @@ class Shadow:
         self._take(run)
 
     def evict(self, blocks: int) -> None:
+        self.start_batch()
         self.idle_blocks -= blocks
         self._owed_blocks = max(self._owed_blocks, self._blocks - self.idle_blocks)
 
-    def hit(self, run: Run) -> None:
-        if run.refs == 1:
-            self.idle_blocks -= run.hi - run.lo
-            self._score(run.hi - run.lo - self._take(run))
+    def hit(self, run: Run, was_idle: bool) -> None:
+        if was_idle:
+            self._score(run.hi - run.lo - self._pin(run))
 
     def store(self, run: Run) -> None:
         if not run.is_copy:
@@ -97,8 +99,12 @@ class Shadow:
         if self._counts:
             self.lead_blocks += blocks
 
+    def _pin(self, run: Run) -> int:
+        self.idle_blocks -= run.hi - run.lo
+        return self._take(run)
+
     def _take(self, run: Run) -> int:
-        """Pins those of a run's blocks that LRU holds, and returns how many."""
+        """Takes those of a run's blocks that LRU holds out of its queue, and returns how many."""
         stretches = self._by_lane.get(run.lane)
         if stretches is None:
             return 0
@@ -139,11 +145,8 @@ class GroupShadow(Shadow):
         self._prompt_blocks = prompt_blocks
         super().admit(prompt_blocks, is_first)
 
-    def hit(self, run: Run) -> None:
-        lru_has_it = True
-        if run.refs == 1:
-            self.idle_blocks -= run.hi - run.lo
-            lru_has_it = self._take(run) == run.hi - run.lo
+    def hit(self, run: Run, was_idle: bool) -> None:
+        lru_has_it = not was_idle or self._pin(run) == run.hi - run.lo
         if run.kind != "full":
             self._hit_end = max(self._hit_end, run.hi)
             self._lru_hit_end = max(self._lru_hit_end, run.hi if lru_has_it else self._last_end(run))
