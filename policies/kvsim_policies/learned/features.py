@@ -27,6 +27,14 @@ class Labels:
         return labels
 
 
+class Opening:
+    """The conversations that began with one shared prefix: their turns, and how many were followed by another."""
+
+    def __init__(self) -> None:
+        self.visits = 0
+        self.followed = 0
+
+
 class Visit:
     """What one request showed of its conversation."""
 
@@ -46,6 +54,7 @@ class Visit:
         self.mean_output = math.log(1 + release.output_tokens)
         self.mean_new = 0.0
         self.forked = False
+        self.opening = Opening()
         self.expected_pause_s = NO_PAUSE  # after this turn
         self.features: list[float] = []
         # The windows and states that it left, and those of the turn before.
@@ -54,6 +63,8 @@ class Visit:
 
     def follow(self, earlier: Visit) -> None:
         self.turn = earlier.turn + 1
+        self.opening = earlier.opening
+        self.opening.followed += 1
         self.earlier_request = earlier.request
         self.earlier_states = earlier.states if earlier.turn else []
         self.added_tokens = self.prompt_tokens - earlier.prompt_tokens - earlier.output_tokens
@@ -72,11 +83,18 @@ class Visit:
         priority = hints.get("retention_priority")
         if resume_in_s is not None:
             self.expected_pause_s = float(resume_in_s)
+        self.opening.visits += 1
         later = self.turn > 0
         self.features = [
             float(not later),
             2 * log_count(self.turn, 0),
             float(self.forked),
+            math.log((self.opening.followed + 1) / (self.opening.visits + 2)) + 0.7,
+            float(self.output_tokens < 8),
+            float(self.output_tokens >= 1000),
+            min(self.output_tokens / 400, 3.0) - 1,
+            abs(self.pause - self.mean_pause),
+            2 * self.new_tokens / max(self.prompt_tokens, 1) - 1,
             (self.pause - 3) / 2 if later else 0.0,
             (self.mean_pause - 3) / 2 if later else 0.0,
             (self.mean_new - 7) / 2 if later else 0.0,

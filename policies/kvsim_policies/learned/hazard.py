@@ -11,7 +11,7 @@ _BINS = 36
 _EDGES_S = np.array([0, *0.25 * 2 ** (np.arange(_BINS) / 2)], np.float32)  # of the age bins
 _WIDTHS_S = np.diff(_EDGES_S)
 _SUMS = np.triu(np.ones((_BINS, _BINS), np.float32))  # a product with it is a running sum, and faster than cumsum
-_HIDDEN = 32
+_HIDDEN = 48
 _BUMPS = 12
 # A curve is one level and some smooth bumps over age, on top of an equal chance in each bin, which ranks as LRU does.
 _BASIS = np.array(
@@ -24,7 +24,7 @@ _AROUND = np.vstack([np.exp(-((_OFFSETS / 3) ** 2)) / 2, np.zeros(_BINS)]).astyp
 _BEFORE = np.vstack([np.clip(_OFFSETS / 8, -1.5, 0), np.zeros(_BINS)]).astype(np.float32)
 _PRIOR = np.float32(np.log(0.03))
 _RATE = 0.02
-_DECAY = 0.06
+_DECAY = 0.03
 _AVERAGING = 0.07
 _LEAST_S = 1.0  # is added to each stretch, since scores are not renewed at once
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections import deque
 from typing import Final
 
-from kvsim_policies.learned.features import NO_PAUSE, Labels, Visit, log_count, log_seconds
+from kvsim_policies.learned.features import NO_PAUSE, Labels, Opening, Visit, log_count, log_seconds
 from kvsim_policies.run import Release
 from kvsim_policies.support.tree import Node, new_root
 from kvsim_traces.blocks import Lane
 
-NUMBERS: Final = 26
+NUMBERS: Final = 32
 COLUMNS: Final = 2 + NUMBERS + 3  # a row is its blocks, its expected pause, the numeric features and the labels
 _RELEASE_S: Final = 0.01  # each release also moves the clock, so that it runs on a trace without times
 
@@ -28,6 +28,7 @@ class Piece(Node):
         self.row = -1
         self.gap_s = 0.0  # between its last two uses
         self.is_answer = False
+        self.opening = Opening()  # of the conversations that begin at its end
 
 
 class History:
@@ -115,6 +116,8 @@ class History:
             # A request continues a conversation if it took most of one earlier prompt, and not a shared opening alone.
             if 2 * last.hi * self._block_size > earlier.prompt_tokens and len(last.children) < 8:
                 visit.follow(earlier)
+            else:
+                visit.opening = last.opening
         return pieces, abandoned
 
     def _describe(self, piece: Piece, abandoned: bool) -> None:
