@@ -1,13 +1,15 @@
 import math
 from dataclasses import dataclass
 
-from kvsim_policies.contract import Policy
+from kvsim_policies.contract import Evictor
 from kvsim_policies.run import Release, Run
+from kvsim_policies.support.deadlines import DeadlinePolicy
 from kvsim_policies.support.pauses import PauseLengths, Turnover
 from kvsim_policies.support.recent import Recent
 from kvsim_traces.blocks import Lane
 
 _MOST_KINDS = 64
+_EXPIRED, _LIVING = range(2)
 
 
 @dataclass(slots=True)
@@ -19,17 +21,18 @@ class _Pause:
     start_s: float = math.inf
 
 
-class PauseTtl(Policy):
-    """LRU, where a request's blocks get a time to live that is learned for its stop reason and its kind.
+class PauseTtl(DeadlinePolicy):
+    """Expired blocks go first, and then LRU. The time to live is learned for each stop reason and kind of request.
 
     It needs no hints. The time is the one that gains most on the pauses seen so far, where a hit is worth holding its
-    blocks for `worth` turnovers of the cache. Unlike in the paper, nothing is pinned, so the blocks that expire first
-    go first; pauses are told apart by no tool's name; and the order of the waiting requests is left alone.
+    blocks for `worth` turnovers of the cache. Unlike in Continuum, living blocks give way to any request that needs
+    room, pauses are told apart by no tool's name, and the order of the waiting requests is left alone.
 
     Source: after Continuum, arXiv:2511.02230.
     """
 
     reads_hints = ()
+    queues = 2
 
     def __init__(self, worth: float = 2.0) -> None:
         if not 0 <= worth < math.inf:
@@ -37,6 +40,7 @@ class PauseTtl(Policy):
         self.worth = worth
 
     def start(self) -> None:
+        super().start()
         self._turnover = Turnover(self.context.capacity_blocks)
         self._lengths: Recent[tuple[str | None, str | None], PauseLengths] = Recent(_MOST_KINDS)
         self._pauses: Recent[Lane, _Pause] = Recent()
@@ -67,7 +71,14 @@ class PauseTtl(Policy):
         ttl_s = self._ttl_s.get(run.request)
         if ttl_s is None:  # a window or a state of a request that still runs, which must not go before the rest
             ttl_s = max((lengths.ttl_s for lengths in self._lengths.values()), default=0.0)
-        return run.time_s + ttl_s
+        run.queue = _LIVING
+        self.set_deadline(run, run.time_s + ttl_s)
+        return 0.0
+
+    def reclaim(self, pool: Evictor, blocks: int) -> None:
+        for run, expiry_s in self.overdue(pool.now_s):
+            pool.rerank(run, expiry_s, _EXPIRED)
+        super().reclaim(pool, blocks)
 
     def _end_pause(self, request: int, arrival_s: float, lanes: list[Lane], end: int) -> None:
         """Ends the pause after the longest prompt that this request continues."""

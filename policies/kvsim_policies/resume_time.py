@@ -5,6 +5,7 @@ from kvsim_policies.request import RequestInfo
 from kvsim_policies.run import Release, Run
 from kvsim_policies.support.hinted import HintedPolicy
 from kvsim_policies.support.recent import Recent
+from kvsim_traces.blocks import Lane
 
 _OVERDUE, _AWAITED = range(2)
 
@@ -12,9 +13,9 @@ _OVERDUE, _AWAITED = range(2)
 class ResumeTime(HintedPolicy):
     """Ended conversations go first, and then the one whose announced return is furthest from now, on either side.
 
-    It reads the hints `resume_in_s` and `is_last_turn`. A request without them is due at once, so with no hints this
-    is LRU. So are the blocks that a conversation leaves unused when it returns. A second of being overdue counts as
-    `lateness` seconds of being awaited.
+    It reads the hints `resume_in_s` and `is_last_turn`. Blocks without them are due at once, so with no hints this is
+    LRU. That also holds for blocks that several conversations use, and for those that one leaves unused when it
+    returns. A second of being overdue counts as `lateness` seconds of being awaited.
 
     Source: ours. It is Belady's rule with announced times, which vLLM's proposal 57103 would let clients send.
     """
@@ -31,6 +32,7 @@ class ResumeTime(HintedPolicy):
         super().start()
         self._latest_turns: Recent[object, tuple[int, list[Run]]] = Recent()  # by agent: the request, and its runs
         self._releasing: tuple[int, list[Run]] = -1, []
+        self._owners: Recent[Lane, tuple[int | None, int]] = Recent()  # its first conversation, and how far others went
 
     def on_admit(self, request: RequestInfo) -> None:
         super().on_admit(request)
@@ -46,14 +48,15 @@ class ResumeTime(HintedPolicy):
             self._latest_turns.put(_agent_of(info), self._releasing)
 
     def rank(self, run: Run) -> float:
-        hints, end_s = self.hints_of(run)
+        announcement = self.announcement_of(run)
+        hints = {} if self._is_shared(run, announcement.conversation) else announcement.hints
         is_last, pause_s = hints.get("is_last_turn"), hints.get("resume_in_s")
         if is_last or not pause_s:
             run.queue, run.data = _OVERDUE, None
             return -math.inf if is_last else run.time_s
         if run.request == self._releasing[0]:
             self._releasing[1].append(run)
-        due_s: float = end_s + pause_s
+        due_s: float = announcement.from_s + pause_s
         run.queue = _AWAITED
         self.set_deadline(run, due_s)
         return -due_s
@@ -67,6 +70,16 @@ class ResumeTime(HintedPolicy):
             if furthest and furthest is not run and -furthest.key - now_s > self.lateness * (now_s - run.key):
                 run = furthest
             blocks -= evict_tail(pool, run, blocks)
+
+    def _is_shared(self, run: Run, conversation: int | None) -> bool:
+        """Whether several conversations have used the run, as they do a system prompt. No one's hint speaks for it."""
+        known = self._owners.get(run.lane)
+        owner, shared_end = known or (conversation, 0)
+        if owner != conversation:
+            shared_end = max(shared_end, run.hi)
+        if known is None or owner != conversation:
+            self._owners.put(run.lane, (owner, shared_end))
+        return run.hi <= shared_end
 
 
 def _agent_of(request: RequestInfo) -> object:

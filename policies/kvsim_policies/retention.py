@@ -19,9 +19,10 @@ class Retention(HintedPolicy):
         self.default = default
 
     def rank(self, run: Run) -> float:
-        hints, end_s = self.hints_of(run)
+        announcement = self.announcement_of(run)
+        hints = announcement.hints
         duration_s = hints.get("retention_s")
-        self.set_deadline(run, None if duration_s is None else end_s + duration_s)
+        self.set_deadline(run, None if duration_s is None else announcement.from_s + duration_s)
         return float(hints.get("retention_priority", self.default + (duration_s is not None)))
 
     def reclaim(self, pool: Evictor, blocks: int) -> None:

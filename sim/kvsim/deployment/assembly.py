@@ -11,6 +11,7 @@ from kvsim.cache.records import NEVER, Records
 from kvsim.cache.tiers.chunk_pool import ChunkPool
 from kvsim.cache.tiers.chunk_store import ChunkStore
 from kvsim.cache.tiers.copies import Link
+from kvsim.cache.tiers.prefetch import Loader
 from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
 from kvsim.cache.watch import Eviction, EvictionWatch, PromptWatch
@@ -21,17 +22,20 @@ from kvsim.deployment.foresight import group_needs
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS, TierPlan, transfer_steps
 from kvsim.fleet.dispatch import Dispatcher, ReplicaView
+from kvsim.fleet.front_end import FrontEnd, Prefetcher
 from kvsim.scheduling.log import RequestLog
 from kvsim.scheduling.orders import Fcfs
 from kvsim.scheduling.queue import RankedQueue, WaitingQueue
 from kvsim.scheduling.transfer_timing import LinkTiming, StepTiming, TransferTiming
+from kvsim.scheduling.vllm import VllmScheduler
 from kvsim_policies.contract import Context, OfflinePolicy, Policy, hook
 from kvsim_policies.no_cache import NoCache
-from kvsim_policies.request import RequestHooks, RequestListener, RequestLookup
+from kvsim_policies.request import RequestFacts, RequestHooks, RequestListener, RequestLookup
 from kvsim_policies.support.future import Future, Needs, Uses
 from kvsim_policies.support.tier_policy import TierPolicy
 from kvsim_traces.blocks import BlockedTrace
 from kvsim_traces.trace import Column
+from kvsim_traces.waits import agents_of
 
 P = TypeVar("P", bound=Policy)
 
@@ -51,6 +55,8 @@ class Assembly:
         """With layer groups, where an offline policy is told that each request will resume."""
         self.evictions: list[Eviction] = []
         """Those of the blocks of the replay's watched request."""
+        self.loaders: list[tuple[VllmScheduler, Loader]] = []
+        """For each replica that could prefetch, its scheduler and what would load its blocks."""
         self._uses: dict[int, Uses] = {}  # by the blocks in a chunk
         self._shared_store: ChunkStore | None = None
         self._shared: dict[str, tuple[Tier, Link, Link]] = {}
@@ -167,9 +173,13 @@ class Assembly:
             return WaitingQueue()
         return RankedQueue(order.rank, int(order.window), self.replay.facts, cache, self.clock)
 
-    def dispatcher(self, views: list[ReplicaView]) -> Dispatcher:
-        block_size = self.deployment.memory.block_size
-        return Dispatcher(self.settings.router.new().route, views, self.replay.facts, block_size, self.records)
+    def dispatcher(self, views: list[ReplicaView]) -> FrontEnd:
+        settings, block_size = self.settings, self.deployment.memory.block_size
+        dispatcher = Dispatcher(settings.router.new().route, views, self.replay.facts, block_size, self.records)
+        if settings.prefetch_s is None or not settings.prefetches:
+            return FrontEnd(dispatcher)
+        agents = agents_of(self.replay.trace).tolist()
+        return Prefetcher(dispatcher, self.loaders, self._announced_pause_s, agents, settings.prefetch_s)
 
     def traffic(self, last_finish_ns: int | None) -> dict[str, float]:
         """The bytes that have crossed each kind of link, and in serving mode the share of the time that it was busy."""
@@ -179,12 +189,24 @@ class Assembly:
             if last_finish_ns is not None:
                 span_ns = max(last_finish_ns, 1, *(link.free_at_ns for link in links))
                 totals[f"{name}_link_use"] = sum(link.busy_ns for link in links) / (span_ns * max(len(links), 1))
+        if self.settings.prefetches:
+            totals["prefetched_tokens"] = sum(loader.loaded_tokens for _, loader in self.loaders)
         return totals
+
+    def _announced_pause_s(self, ended: int) -> float | None:
+        if self.countdown:
+            self.countdown.update(ended)
+        facts = self._facts_at_end
+        pause_s: float | None = facts.value("resume_in_s", ended)
+        return None if facts.value("is_last_turn", ended) else pause_s
+
+    @property
+    def _facts_at_end(self) -> RequestFacts:
+        return self.countdown.facts if self.countdown else self.replay.facts
 
     def _request_lookup(self) -> RequestLookup:
         arrival_ns = self.log.arrival_ns if self.settings.mode == "serving" else None
-        facts = self.countdown.facts if self.countdown else self.replay.facts
-        return RequestLookup(self.replay.blocks.requests, facts, self.replay.stop_reasons, arrival_ns)
+        return RequestLookup(self.replay.blocks.requests, self._facts_at_end, self.replay.stop_reasons, arrival_ns)
 
     def _numbered_groups(self) -> list[int]:
         """The groups in the order of their lanes' ids. The first of full attention goes by the trace's own lanes."""

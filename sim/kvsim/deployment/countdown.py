@@ -10,6 +10,7 @@ from kvsim.deployment.hints import error_factors
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim_policies.request import RequestFacts
 from kvsim_policies.run import Release
+from kvsim_traces.next_turns import next_turn
 from kvsim_traces.trace import NS_PER_S
 
 
@@ -23,7 +24,8 @@ class Countdown:
         self._arrival_ns = arrival_ns
         self._clock = clock
         trace = replay.trace
-        is_closed = np.isin(trace.conversation, trace.conversation[trace.delay_ns >= 0])
+        turn = next_turn(trace)  # which --limit may have cut off
+        is_closed = np.where(turn >= 0, trace.delay_ns[turn] >= 0, (trace.delay_ns >= 0).any())
         factors = error_factors(len(trace), hints.error, seed)
         names = [name for name in factors if name in replay.facts.attributes]
         self._rates = {name: np.where(is_closed, 0, factors[name]).tolist() for name in names}

@@ -10,6 +10,7 @@ from kvsim.config.settings import Settings
 from kvsim_traces.attributes import ABSENT, ATTRIBUTES, HINTS, Attribute
 from kvsim_traces.next_turns import next_turn
 from kvsim_traces.trace import NS_PER_S, Trace
+from kvsim_traces.waits import awaited_calls, recorded_ns
 
 Numbers: TypeAlias = NDArray[np.float64]
 """One for each request, and NaN where it has none."""
@@ -65,8 +66,12 @@ def _pauses_s(trace: Trace, mode: str) -> Numbers:
     """The true time to each request's next turn: from its end in a closed loop, and otherwise from its arrival."""
     turn = next_turn(trace)
     pause_ns = trace.arrival_ns[turn] - trace.arrival_ns
-    if mode == "serving":
-        pause_ns = np.where((trace.delay_ns[turn] >= 0) & (trace.conversation >= 0), trace.delay_ns[turn], pause_ns)
+    if mode == "serving" and (trace.delay_ns >= 0).any():
+        awaited, delay_ns = awaited_calls(trace), trace.delay_ns[turn]
+        # A turn that also waits for subagents comes when the simulation lets it. The trace's own times are the guess.
+        is_direct = [awaited[later] == [request] for request, later in enumerate(turn.tolist())]
+        from_end_ns = np.where(is_direct, delay_ns, np.maximum(pause_ns - recorded_ns(trace), delay_ns))
+        pause_ns = np.where(delay_ns >= 0, from_end_ns, pause_ns)
     return np.where(turn >= 0, np.maximum(pause_ns, 0) / NS_PER_S, np.nan)
 
 

@@ -9,6 +9,7 @@ from kvsim.cache.groups.hybrid import HybridGroup
 from kvsim.cache.paged import PagedCache
 from kvsim.cache.tiers.group_cache import GroupTieredCache
 from kvsim.cache.tiers.offloading_cache import OffloadingCache
+from kvsim.cache.tiers.prefetch import ChunkLoader, TierLoader
 from kvsim.cache.tiers.tiered_cache import TieredCache
 from kvsim.config.settings import Settings
 from kvsim.costs.gpu import Gpu
@@ -110,11 +111,16 @@ class VllmEngine(Engine):
         )
         if isinstance(cache, OffloadingCache):
             timing, shares_tier = assembly.transfer_timing(cache.store), settings.cpu_shared and settings.fleet_size > 1
-            return OffloadingScheduler(cache, parts, timing, shares_tier, settings.recompute_if_sooner)
+            offloading = OffloadingScheduler(cache, parts, timing, shares_tier, settings.recompute_if_sooner)
+            chunks = assembly.replay.chunks(settings.cpu_chunk_blocks)
+            assembly.loaders.append((offloading, ChunkLoader(cache, chunks, timing.up)))
+            return offloading
         if isinstance(cache, GroupTieredCache):
             return GroupTieredScheduler(cache, parts, settings.recompute_if_sooner)
         if isinstance(cache, TieredCache):
-            return TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
+            tiered = TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
+            assembly.loaders.append((tiered, TierLoader(cache)))
+            return tiered
         return VllmScheduler(cache, parts)
 
 

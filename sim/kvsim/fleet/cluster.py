@@ -10,7 +10,7 @@ from kvsim.cache.records import NEVER
 from kvsim.cache.tiers.copies import Copy
 from kvsim.fleet.alarms import Alarm, Phase
 from kvsim.fleet.clients import Clients, Sendings
-from kvsim.fleet.dispatch import Dispatcher
+from kvsim.fleet.front_end import Errand, FrontEnd
 from kvsim.fleet.replica import Replica
 from kvsim.scheduling.log import RequestLog
 from kvsim_traces.blocks import Request
@@ -19,6 +19,7 @@ Process = Generator[simpy.Event, None, None]
 SAMPLED = "time_ns", "used_blocks", "cached_blocks", "running", "waiting"
 _SAMPLES = 256
 _END_OF_TIME_NS = 1 << 61
+_ERRAND_PHASE = Phase.ARRIVAL - 1  # after the landings of an instant
 
 
 class Cluster:
@@ -27,7 +28,7 @@ class Cluster:
     def __init__(
         self,
         replicas: list[Replica],
-        dispatcher: Dispatcher,
+        front_end: FrontEnd,
         requests: list[Request],
         clients: Clients,
         log: RequestLog,
@@ -42,16 +43,16 @@ class Cluster:
         self.clock = clock
         self.copies_under_way = 0
         self._servers = [_Server(self, replica, index) for index, replica in enumerate(replicas)]
-        self._dispatcher = dispatcher
+        self._front_end = front_end
         self._requests = requests
         self._clients = clients
         self._sent = 0
         self._next_arrival_ns = self._next_sample_ns = 0
+        log.reports_ends = clients.is_closed or front_end.has_errands
         # Copies, shared tiers and closed loops let one replica's step cause events, so nothing is known to be quiet.
-        self._foreseeable = not clients.is_closed and all(
+        self._foreseeable = not log.reports_ends and all(
             replica.scheduler.outbox is None and replica.scheduler.is_independent for replica in replicas
         )
-        log.reports_ends = clients.is_closed
 
     def run(self, progress: Callable[[int], None]) -> None:
         self._send(self._clients.opening())
@@ -62,6 +63,8 @@ class Cluster:
         """Call this when the log has `just_ended` requests."""
         for request in self.log.just_ended:
             self._send(self._clients.after(request, max(int(self.env.now), self.log.finish_ns[request])))
+            if errand := self._front_end.after(self._requests[request], int(self.env.now)):
+                self._servers[errand.replica].plan(errand)
         self.log.just_ended.clear()
 
     def _send(self, sendings: Sendings) -> None:
@@ -72,7 +75,7 @@ class Cluster:
         if self._clients.is_over:
             return
         self._sent += 1
-        server = self._servers[self._dispatcher.dispatch(request, now_ns)]
+        server = self._servers[self._front_end.dispatch(request, now_ns)]
         server.replica.submit(request, now_ns)
         server.refresh()
         if self.log.just_ended:
@@ -136,6 +139,20 @@ class _Server:
             self._alarm = Alarm(self._env, int(self._env.now), Phase.STEP_BEGIN + self._index, self._begin)
         else:
             self._alarm = Alarm(self._env, wake_ns, Phase.STEP_END + self._index, self._end)
+
+    def plan(self, errand: Errand, copies: int = 0) -> None:
+        """Once an errand has begun it counts as a copy under way, since it holds blocks."""
+        self._cluster.copies_under_way += copies
+        Alarm(self._env, errand.start_ns, _ERRAND_PHASE, functools.partial(self._go_on, errand, copies))
+
+    def _go_on(self, errand: Errand, copies: int, _: Alarm) -> None:
+        self.replica.interrupt(errand.start_ns)
+        self._cluster.copies_under_way -= copies
+        self._cluster.clock.now_ns = errand.start_ns
+        if (next_ns := next(errand.work, None)) is not None:
+            self.plan(errand._replace(start_ns=next_ns), copies=1)
+        self._pass_on()
+        self.refresh()
 
     def _begin(self, _: Alarm) -> None:
         self._alarm = None

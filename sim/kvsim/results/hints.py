@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin
-from kvsim.config.settings import SETTINGS, Settings
+from kvsim.config.settings import Settings
 from kvsim_base.notes import Note, warning
 from kvsim_policies.contract import Policy, hook
 from kvsim_traces.attributes import HINTS
@@ -50,7 +50,7 @@ def _policies(settings: Settings) -> list[Plugin[Policy]]:
 def _readers(settings: Settings) -> list[tuple[str, tuple[str, ...]]]:
     """The parts that say which hints they go by, with those hints."""
     declared = [(plugin.label, plugin.prototype.reads_hints) for plugin in _policies(settings)]
-    if settings.prefetch_s is not None and not SETTINGS["prefetch_s"].unmet(settings):
+    if settings.prefetches:
         declared.append(("--prefetch-s", ("resume_in_s",)))
     return [(name, tuple(wanted)) for name, wanted in declared if wanted]
 

@@ -36,6 +36,10 @@ class Settings(
         """The KV type, with `auto` resolved for the model and the GPU."""
         return self.model.kv_dtype_served(self.kv_dtype, self.gpu.device)
 
+    @property
+    def prefetches(self) -> bool:
+        return self.prefetch_s is not None and not SETTINGS["prefetch_s"].unmet(self)
+
     def changed(self, **values: object) -> "Settings":
         return replace(self, **{name: SETTINGS[name].read(value) for name, value in values.items()})
 

@@ -1,12 +1,17 @@
 """What clients announce of their next turns, and what the server does about it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from kvsim.config import conditions as when
 from kvsim.config.derived_hints import DerivedHints, parse_hints
-from kvsim_base.options import number, option
+from kvsim_base.options import Condition, number, option
 
 _GROUP = "Hints"
+_ONE_GROUP = Condition[Any](
+    "a model without layer groups, or --no-hybrid-kv-cache-manager",
+    lambda settings: not (when.HYBRID_MANAGER.holds(settings) and when.SPARSE_LAYERS.holds(settings)),
+)
 
 
 @dataclass(frozen=True)
@@ -24,5 +29,5 @@ class HintSettings:
         number(0, 1e6),
         "Load a conversation's blocks from a lower tier this long before its announced return.",
         _GROUP,
-        needs=(when.LOWER_TIER, when.SERVING),
+        needs=(when.LOWER_TIER, when.SERVING, _ONE_GROUP),
     )
