@@ -1,11 +1,13 @@
 """What a policy costs inside vLLM: the CPU time of a scheduler's step, beside stock vLLM's. It needs vLLM.
 
-python benchmarks/adapter.py conversation_trace.jsonl.gz [--requests 400] [--block-size 16]
+python benchmarks/adapter.py conversation_trace.jsonl.gz [--requests 300] [--block-size 16]
 """
 
 import argparse
+import gc
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -16,16 +18,15 @@ from recorder.goldens import read_rows
 SCHEDULERS_WORK = "add_request", "schedule", "update_from_output"
 
 
-def call_times_ns(rows, setup, **policies):
-    """The CPU time of each call of the scheduler, and the number of steps."""
-    engine, worker = vllm_adapters.start(rows, setup, **policies)
-    times_ns = []
+def mean_step_us(rows, setup, engine, worker):
+    total_ns = 0
 
     def timed(method):
         def call(*args, **keywords):
+            nonlocal total_ns
             start_ns = time.thread_time_ns()
             answer = method(*args, **keywords)
-            times_ns.append(time.thread_time_ns() - start_ns)
+            total_ns += time.thread_time_ns() - start_ns
             return answer
 
         return call
@@ -34,31 +35,29 @@ def call_times_ns(rows, setup, **policies):
         setattr(engine.scheduler, name, timed(getattr(engine.scheduler, name)))
     vllm_engine.serve(rows, setup, engine, worker)
     assert not vllm_adapters.has_fallen_back(engine)
-    return times_ns, worker.totals["steps"]
+    return total_ns / worker.totals["steps"] / 1000
 
 
-def compare(title, rows, setup, cache, policies, rounds):
-    """Every round makes the same calls, so each call counts with its least time, which leaves out most noise."""
-    runs = {policy: [] for policy in [None, *policies]}
-    for _ in range(rounds):
-        for policy, done in runs.items():
-            done.append(call_times_ns(rows, setup, **{cache: policy}))
-    step_us = {
-        policy: sum(map(min, zip(*(times_ns for times_ns, _ in done), strict=True))) / done[0][1] / 1000
-        for policy, done in runs.items()
-    }
-    for policy, us in step_us.items():
-        print(f"{title}  {policy or 'stock':10} {us:7.1f} µs a step  {us / step_us[None] - 1:+6.1%}", flush=True)
+def compare(title, rows, setup, cache, policies):
+    """The engines take turns in threads, so that a busy machine slows all alike. Stock runs twice, to show noise."""
+    policies = [None, None, *policies]
+    engines = [vllm_adapters.start(rows, setup, **{cache: policy}) for policy in policies]
+    gc.disable()  # a collection would be charged to whichever engine set it off
+    sys.setswitchinterval(0.05)
+    with ThreadPoolExecutor(len(engines)) as threads:
+        steps_us = list(threads.map(lambda engine: mean_step_us(rows, setup, *engine), engines))
+    stock_us = (steps_us[0] + steps_us[1]) / 2
+    for policy, us in zip(policies, steps_us, strict=True):
+        print(f"{title}  {policy or 'stock':10} {us:7.1f} µs a step  {us / stock_us - 1:+6.1%}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path)
-    parser.add_argument("--requests", type=int, default=400)
+    parser.add_argument("--requests", type=int, default=300)
     parser.add_argument("--block-size", type=int, default=16)
     parser.add_argument("--pool-tokens", type=int, default=1 << 19)
     parser.add_argument("--policies", default="lru,arc,learned")
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tier", action="store_true", help="run the policies in a CPU tier of twice the pool")
     given = parser.parse_args()
     blocks = given.pool_tokens // given.block_size
@@ -66,7 +65,7 @@ def main():
         f"{blocks}blocks", block_size=given.block_size, cpu_capacity=f"{2 * blocks * given.tier}blocks"
     )
     title, cache = ("CPU tier", "cpu_policy") if given.tier else ("GPU pool", "policy")
-    compare(title, read_rows(given.trace)[: given.requests], setup, cache, given.policies.split(","), given.rounds)
+    compare(title, read_rows(given.trace)[: given.requests], setup, cache, given.policies.split(","))
 
 
 if __name__ == "__main__":

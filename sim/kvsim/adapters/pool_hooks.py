@@ -17,8 +17,8 @@ class PoolListener(Protocol):
     def take(self, blocks: int) -> None:
         """The free queue is about to hand out its first blocks."""
 
-    def store(self, call: dict[str, Any]) -> None:
-        """Blocks were cached. These are the keywords of `cache_full_blocks`."""
+    def store(self, call: dict[str, Any], new_hashes: int) -> None:
+        """`cache_full_blocks` was called with these keywords. A block that brought no new hash is a copy."""
 
     def let_go(self, request_id: str) -> None:
         """A request has ended or is preempted. Its blocks are freed now, or once no step writes to them."""
@@ -31,7 +31,7 @@ def hook_in(pool: Any, group: Any, listener: PoolListener) -> Callable[[], None]
     """Hooks into a `BlockPool` and the manager of its layer group. Returns the function that undoes this."""
     add_hits, allocate, let_go = group.add_local_computed_blocks, group.allocate_new_blocks, group.pop_blocks_for_free
     take, cache, free = pool.get_new_blocks, pool.cache_full_blocks, pool.free_blocks
-    admitted = listener.admitted
+    admitted, by_hash = listener.admitted, pool.cached_block_hash_to_block
 
     def add_local_computed_blocks(request_id: str, *args: Any, **keywords: Any) -> None:
         add_hits(request_id, *args, **keywords)
@@ -51,8 +51,9 @@ def hook_in(pool: Any, group: Any, listener: PoolListener) -> Callable[[], None]
         return take(num_blocks)
 
     def cache_full_blocks(*args: Any, **keywords: Any) -> None:
+        known_hashes = len(by_hash)
         cache(*args, **keywords)
-        listener.store(keywords)
+        listener.store(keywords, len(by_hash) - known_hashes)
 
     def free_blocks(ordered_blocks: Iterable[Any], *args: Any, **keywords: Any) -> None:
         blocks = list(ordered_blocks)

@@ -127,13 +127,12 @@ class SteeredPool:
         self._empty_victims()
 
     @_guarded
-    def store(self, call: dict[str, Any]) -> None:
+    def store(self, call: dict[str, Any], new_hashes: int) -> None:
         """Keeps an answer's blocks back until they matter, so that they form one run, as in a simulation."""
         holder, lo, hi = self.admitted[call["request"].request_id], call["num_cached_blocks"], call["num_full_blocks"]
-        is_answer = lo >= holder.prompt_blocks
-        if (is_answer or self._answers) and self._has_copies(holder.blocks[lo:hi]):
+        if new_hashes < hi - lo:
             self._store_answers()  # of two copies the older is hit, so their order matters
-        elif is_answer:
+        elif lo >= holder.prompt_blocks:
             self._answers[holder] = hi
             return
         self._cache.store(holder.admission, holder.blocks, hi)
@@ -167,10 +166,6 @@ class SteeredPool:
         if request not in self._live:
             self._live[request] = self._reader.announce(request, request.block_hashes, self._cache)
         return self._live[request]
-
-    def _has_copies(self, blocks: list[Any]) -> bool:
-        find = self._pool.cached_block_hash_to_block.get_one_block
-        return [find(block.block_hash) for block in blocks] != blocks
 
     def _store_answers(self) -> None:
         for holder, cached_blocks in self._answers.items():

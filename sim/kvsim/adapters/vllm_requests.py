@@ -57,6 +57,10 @@ def _read(value: Any, declared: Declaration) -> str | float:
     number = float({"true": 1, "false": 0}.get(value, value))
     if not math.isfinite(number) or abs(number) > 1e12:
         raise ValueError("it is out of range")
+    if declared.is_flag and number not in (0, 1):
+        raise ValueError("it must be true or false")
+    if declared.is_duration and number < 0:
+        raise ValueError("it cannot be negative")
     if not declared.is_decimal and not number.is_integer():
         raise ValueError("it must be a whole number")
     return number if declared.is_decimal else int(number)
