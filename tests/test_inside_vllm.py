@@ -202,10 +202,25 @@ def test_a_reset_of_the_cache_is_followed():
 @pytest.mark.parametrize("cache", ["policy", "cpu_policy"])
 def test_attributes_reach_the_policy(cache):
     HEARD.clear()
-    sent = {"tenant": "a", "kind": "subagent"}
+    sent = {"tenant": "a", "kind": "subagent", "resume_in_s": 2.5, "is_last_turn": 0}
+    sent |= {"retention_priority": 80, "retention_s": 60}
     rows = [row([1], 500, out=3, priority=2, vllm_xargs=sent | {"ttft_ms": 5, "other": 1})]
     vllm_adapters.serve(rows, Setup("100blocks", cpu_capacity="100blocks"), **{cache: f"{__name__}:Listener"})
     assert [(2, sent | {"priority": 2, "request_id": "00000000"}, "stop", 3)] == HEARD
+
+
+@pytest.mark.parametrize("policy", ["resume-time", "retention"])
+def test_hints_steer_the_pool_as_predicted(policy):
+    """Six conversations take turns in room for four, so that LRU never hits."""
+    rows = []
+    for number in range(60):
+        hints = {"resume_in_s": 6, "retention_priority": 90 if number % 6 < 2 else 10}
+        ids = [10 * (number % 6) + place for place in range(4)]
+        rows.append(row(ids, 2000, at=1000 * number, vllm_xargs=hints, **hints))
+    served = vllm_adapters.serve(rows, Setup("13blocks", block_size=512), policy)
+    lru, prediction = predicted(rows, ["lru", policy], capacity="13blocks", step_ms=20)
+    assert points(rows, all_hits(served)) == pytest.approx(prediction, abs=0.5)
+    assert prediction > lru + 20
 
 
 def test_vllm_reads_the_printed_flags(monkeypatch):

@@ -171,6 +171,11 @@ def test_a_bad_attribute_is_ignored_and_named_once(value, caplog, monkeypatch):
     assert caplog.text.count("ignoring priority=") == 1
 
 
+def test_hints_are_read_as_a_trace_gives_them():
+    hints = announced(resume_in_s="2.5", is_last_turn="true", retention_priority=80.0, retention_s=-1).attributes
+    assert hints == {"request_id": "r", "priority": 3, "resume_in_s": 2.5, "is_last_turn": 1, "retention_priority": 80}
+
+
 class ByTime(kvsim.Policy):
     def rank(self, run):
         return run.time_s / (9 - run.hi)
