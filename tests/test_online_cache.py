@@ -6,6 +6,7 @@ import random
 import shlex
 import subprocess
 import sys
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -55,7 +56,7 @@ class Server:
         return hit_blocks * SIZE
 
     def drop_victims(self):
-        for name in self.cache.take_victims():
+        for name in chain(*self.cache.take_victims()):
             self.copies[name] -= 1
             if not self.copies[name]:
                 del self.copies[name]
@@ -75,7 +76,7 @@ class Tier:
         if missing := [position for position, key in enumerate(hashes) if key not in self.keys]:
             excess = max(len(self.keys) + len(missing) - self.capacity, 0)
             cache.evict(excess, hashes)
-            victims = set(cache.take_victims())
+            victims = set(chain(*cache.take_victims()))
             assert len(victims & self.keys - set(hashes)) == excess
             self.keys = self.keys - victims | set(hashes)
             cache.store(request, missing)

@@ -1,7 +1,11 @@
-"""Wraps the six methods through which blocks enter and leave vLLM's GPU pool."""
+"""Wraps the six methods through which blocks enter and leave vLLM's GPU pool, and reorders its free queue."""
 
+import inspect
 from collections.abc import Callable, Container, Iterable
+from operator import attrgetter
 from typing import Any, Protocol
+
+_NEXT = attrgetter("next_free_block")
 
 
 class PoolListener(Protocol):
@@ -31,16 +35,17 @@ def hook_in(pool: Any, group: Any, listener: PoolListener) -> Callable[[], None]
     """Hooks into a `BlockPool` and the manager of its layer group. Returns the function that undoes this."""
     add_hits, allocate, let_go = group.add_local_computed_blocks, group.allocate_new_blocks, group.pop_blocks_for_free
     take, cache, free = pool.get_new_blocks, pool.cache_full_blocks, pool.free_blocks
+    inspect.signature(allocate).bind("", 0, 0)  # its hook runs for every token, so it spells its arguments out
     admitted, by_hash = listener.admitted, pool.cached_block_hash_to_block
 
     def add_local_computed_blocks(request_id: str, *args: Any, **keywords: Any) -> None:
         add_hits(request_id, *args, **keywords)
         listener.admit(request_id)
 
-    def allocate_new_blocks(request_id: str, *args: Any) -> Any:
+    def allocate_new_blocks(request_id: str, num_tokens: int, num_tokens_main_model: int) -> Any:
         if request_id not in admitted:
             listener.admit(request_id)
-        return allocate(request_id, *args)
+        return allocate(request_id, num_tokens, num_tokens_main_model)
 
     def pop_blocks_for_free(request_id: str) -> Any:
         listener.let_go(request_id)
@@ -72,3 +77,15 @@ def hook_in(pool: Any, group: Any, listener: PoolListener) -> Callable[[], None]
             delattr(owner, hook.__name__)
 
     return undo
+
+
+def move_to_front(queue: Any, blocks: list[Any]) -> None:
+    """Moves idle blocks, given as the queue holds them, to its front. Those of one run are neighbours there."""
+    first, last, head = blocks[0], blocks[-1], queue.fake_free_list_head
+    if last.next_free_block is None or list(map(_NEXT, blocks[:-1])) != blocks[1:]:
+        raise ValueError("kvsim chose blocks that vLLM has in use, or did not free together")
+    first.prev_free_block.next_free_block = last.next_free_block
+    last.next_free_block.prev_free_block = first.prev_free_block
+    last.next_free_block, first.prev_free_block = head.next_free_block, head
+    head.next_free_block.prev_free_block = last
+    head.next_free_block = first

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import chain
 from types import SimpleNamespace
 
 from kvsim.adapters.deployed import FAILURES, Deployed
@@ -21,13 +22,13 @@ def rehearse_pool(deployed: Deployed) -> None:
         for number in range(_REQUESTS):  # five conversations, which grow by a block a turn
             hashes = [(number % 5, position) for position in range(1 + number // 5)]
             cache.set_time(number * 10**9)
-            for victim in cache.take_victims():
+            for victim in chain(*cache.take_victims()):
                 cached.pop(victim, None)
             request = cache.arrive(hashes, _BLOCK_SIZE * len(hashes))
             hit_blocks = [name in cached for name in hashes].index(False)
             admission = cache.admit(request, hit_blocks)
             cache.take(len(hashes) - hit_blocks)
-            for victim in cache.take_victims():
+            for victim in chain(*cache.take_victims()):
                 cached.pop(victim, None)
             cache.store(admission, hashes, len(hashes))
             cached |= dict.fromkeys(hashes)

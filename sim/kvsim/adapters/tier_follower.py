@@ -1,7 +1,7 @@
 """Turns the calls of vLLM's CPU tier, most of which name one chunk, into those of an online cache, which name many."""
 
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from kvsim.adapters.deployed import Deployed
@@ -112,4 +112,4 @@ class TierFollower:
         self._note_victims()
 
     def _note_victims(self) -> None:
-        self._dropped.update(dict.fromkeys(self._cache.take_victims()))
+        self._dropped.update(dict.fromkeys(chain.from_iterable(self._cache.take_victims())))

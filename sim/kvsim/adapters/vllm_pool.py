@@ -7,18 +7,16 @@ its front. So only idle blocks can ever go, and once the hooks are removed the p
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec
 
 from kvsim.adapters.deployed import FAILURES, Deployed, log_fallback
 from kvsim.adapters.online.blocks import Admission, OnlineBlocks
 from kvsim.adapters.online.cache import OutOfStepError
 from kvsim.adapters.online.requests import LiveRequest
-from kvsim.adapters.pool_hooks import hook_in
+from kvsim.adapters.pool_hooks import hook_in, move_to_front
 from kvsim.adapters.vllm_requests import LOG, RequestReader, stop_reason
 
 P = ParamSpec("P")
-_USERS = attrgetter("ref_cnt")
 _FOREIGN_USE = "another part of vLLM, such as a KV connector, holds or frees blocks"
 
 
@@ -124,7 +122,11 @@ class SteeredPool:
     @_guarded
     def take(self, blocks: int) -> None:
         self._cache.take(blocks)
-        self._empty_victims()
+        if self._cache.pool.empty_blocks:
+            self._empty_victims()
+        else:  # all are about to be handed out, which empties them
+            for victims in self._cache.take_victims():
+                move_to_front(self._pool.free_block_queue, victims[::-1])
 
     @_guarded
     def store(self, call: dict[str, Any], new_hashes: int) -> None:
@@ -177,11 +179,7 @@ class SteeredPool:
         self._empty_victims()
 
     def _empty_victims(self) -> None:
-        if victims := self._cache.take_victims():
-            queue, drop_hash = self._pool.free_block_queue, self._pool._maybe_evict_cached_block
-            if any(map(_USERS, victims)):
-                raise OutOfStepError("kvsim chose a block that vLLM has in use")
+        for victims in self._cache.take_victims():
+            move_to_front(self._pool.free_block_queue, victims[::-1])
             for block in victims:
-                queue.remove(block)
-                drop_hash(block)
-            queue.prepend_n(victims)
+                self._pool._maybe_evict_cached_block(block)

@@ -35,7 +35,7 @@ class OnlineCache(ABC, Generic[Pool]):
         indexes: int = INDEXES,
     ) -> None:
         self.policy, self.block_size = policy, context.block_size
-        self._victims: list[Any] = []
+        self._victims: list[list[Any]] = []
         self._requests = RequestTable(indexes)
         self._lanes = LaneHistory(self._is_needed, history_bytes)
         self._tips: dict[LiveRequest, Lane] = {}
@@ -68,8 +68,8 @@ class OnlineCache(ABC, Generic[Pool]):
         self._tips.pop(request, None)
         self._requests.remove(request.info.index)
 
-    def take_victims(self) -> list[Any]:
-        """The handles of the blocks that have been evicted since the last call."""
+    def take_victims(self) -> list[list[Any]]:
+        """The handles of the blocks that have been evicted since the last call, in a list for each run, head first."""
         victims, self._victims = self._victims, []
         return victims
 
@@ -95,7 +95,7 @@ class OnlineCache(ABC, Generic[Pool]):
     def _evicted(self, run: Run, lo: int, hi: int) -> None:
         if self._on_evict is not None:
             self._on_evict(run, lo, hi)
-        self._victims += self._pop_handles(run, lo, hi)
+        self._victims.append(self._pop_handles(run, lo, hi))
 
     @abstractmethod
     def _pop_handles(self, run: Run, lo: int, hi: int) -> list[Any]:
