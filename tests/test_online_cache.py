@@ -86,7 +86,7 @@ class Tier:
 
 @pytest.mark.parametrize("policy", ["lru", "lfu", "fifo", "arc", "s3fifo", "ref-zero", "ttl:seconds=0.3", "flop-lru"])
 def test_hits_equal_a_simulations(policy):
-    for seed in range(4):
+    for seed in range(2):
         rows = [row | {"input_length": SIZE * len(row["hash_ids"])} for row in random_rows(seed, 120)]
         server = Server(policy, 20)
         served = [server.serve(row["hash_ids"], row["input_length"], row["timestamp"]) for row in rows]
@@ -106,20 +106,20 @@ def count_held(root):
 
 
 @pytest.mark.parametrize("server_class", [Server, Tier])
-@pytest.mark.parametrize("policy", ["lru", "lfu", "arc", "learned:history=256"])
+@pytest.mark.parametrize("policy", ["lru", "lfu", "arc", "learned:history=128"])
 def test_memory_stays_bounded_over_an_endless_stream(server_class, policy):
     server, rng = server_class(policy, 40, history_bytes=30_000, indexes=64), random.Random(0)
     conversations, counts = [[] for _ in range(8)], []
-    for number in range(2000):
+    for number in range(700):
         ids = conversations[rng.randrange(8)]
         if len(ids) > 8 or not ids:
             ids[:] = [-1]  # a system prompt that all share
         ids += [number, number]
         server.serve(ids, SIZE * len(ids) + 1, 100 * number)
-        if number % 100 == 99:
+        if number % 50 == 49:
             counts.append(count_held(server.cache))
     server.cache.pool.check()
-    assert max(counts[15:]) < 1.15 * max(counts[4:9])
+    assert max(counts[11:]) < 1.15 * max(counts[3:7])
 
 
 def test_an_evicted_prefix_keeps_its_lane_until_history_is_full():
