@@ -2,16 +2,24 @@
 
 from kvsim_policies.learned.shadow import Shadow
 
-# It may lose this much to LRU, as shares of the blocks seen and of its capacity. Some loss must be borne: a block that
-# is evicted early is missed before the block that is kept in its place is hit.
-_LOSS_A_BLOCK_SEEN, _LOSS_A_BLOCK_OF_CAPACITY = 0.001, 0.07
-_CAUTION = 0.7  # when it is level with LRU
+# It may lose the larger of these to LRU, as shares of the blocks seen and of its capacity. Some loss must be borne: a
+# block that is evicted early is missed before the block that is kept in its place is hit.
+_LOSS_A_BLOCK_SEEN, _LOSS_A_BLOCK_OF_CAPACITY = 0.001, 0.17
+_RETRY_SHARE = 0.6  # of that budget. With less room a new try would end before it could pay
+_CAUTION = 0.7
 
 
-def caution(shadow: Shadow, capacity_blocks: int) -> float | None:
-    """How much recency counts beside the model's score: nothing once it is well ahead. None means that it is LRU."""
-    budget_blocks = _LOSS_A_BLOCK_SEEN * shadow.seen_blocks + _LOSS_A_BLOCK_OF_CAPACITY * capacity_blocks
-    lead = shadow.lead_blocks / budget_blocks
-    if lead <= -1:
-        return None
-    return _CAUTION * (1 - lead) if lead < 0 else _CAUTION / (1 + lead) ** 2
+class Guard:
+    """Has the policy fall back to LRU when it has lost its budget, and try again once the budget has grown."""
+
+    def __init__(self, shadow: Shadow, capacity_blocks: int) -> None:
+        self.falls_back = False
+        self.caution = _CAUTION  # how much recency counts beside the model's score; it fades as the lead grows
+        self._shadow = shadow
+        self._least_budget_blocks = _LOSS_A_BLOCK_OF_CAPACITY * capacity_blocks
+
+    def update(self) -> None:
+        budget_blocks = max(_LOSS_A_BLOCK_SEEN * self._shadow.seen_blocks, self._least_budget_blocks)
+        lead = self._shadow.lead_blocks / budget_blocks
+        self.falls_back = -lead >= (_RETRY_SHARE if self.falls_back else 1)
+        self.caution = _CAUTION / (1 + max(lead, 0)) ** 2

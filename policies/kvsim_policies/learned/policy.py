@@ -1,8 +1,8 @@
 import numpy as np
 
 from kvsim_policies.contract import Evictor, Policy
-from kvsim_policies.learned import guard
 from kvsim_policies.learned.examples import FEATURES, Examples
+from kvsim_policies.learned.guard import Guard
 from kvsim_policies.learned.hazard import Hazard
 from kvsim_policies.learned.history import History
 from kvsim_policies.learned.ranking import Ranking
@@ -11,8 +11,9 @@ from kvsim_policies.run import Release
 
 _LRU_RELEASES = 50  # until it has seen this many, it is LRU
 _MOST_RELEASES_A_LESSON = 32
-_EXAMPLES_A_LESSON = 384
+_EXAMPLES_A_LESSON = 256
 _ROWS_A_RELEASE = 12  # that it scores, on average
+_MOST_REQUESTS = 4096  # more than run at once
 _MOST_UNSCORED_SHARE = 0.15  # of the idle blocks
 
 
@@ -40,8 +41,8 @@ class Learned(Policy):
         self._examples = Examples(self._history, self.history)
         self._hazard = Hazard(FEATURES, self._rng)
         self._shadow = shadow = GroupShadow() if context.resume_blocks else Shadow()
-        self._ranking = ranking = Ranking(self._history, shadow, context.block_size)
-        self._is_lru = False
+        self._ranking = ranking = Ranking(self._history, shadow, context.block_size, min(self.history, _MOST_REQUESTS))
+        self._guard = Guard(shadow, context.capacity_blocks)
         # These count releases.
         self._next_lesson = 24
         self._next_scoring = self._next_full_scoring = _LRU_RELEASES
@@ -66,16 +67,16 @@ class Learned(Policy):
         self._ranking.evict(pool, blocks)
 
     def _score(self, pool: Evictor, releases: int) -> None:
-        caution = guard.caution(self._shadow, self.context.capacity_blocks)
-        everything = releases >= self._next_full_scoring or (caution is None) != self._is_lru
-        self._is_lru = caution is None
+        guard, fell_back = self._guard, self._guard.falls_back
+        guard.update()
+        everything = releases >= self._next_full_scoring or guard.falls_back != fell_back
         rows = self._ranking.rows_to_score(everything)
-        if caution is None:
+        if guard.falls_back:
             self._ranking.rank_as_lru(pool)
         elif rows:
             self._examples.catch_up()
             worths = self._hazard.worth(self._examples.at_present(np.array(rows)), self._examples.span_s)
-            self._ranking.rerank(pool, worths.tolist(), caution)
+            self._ranking.rerank(pool, worths.tolist(), guard.caution)
         # A larger cache costs more to score, and its scores stay good for longer.
         if everything:
             self._next_full_scoring = releases + 4 + len(rows) // _ROWS_A_RELEASE

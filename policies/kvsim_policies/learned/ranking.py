@@ -25,12 +25,12 @@ class _Tie:
 class Ranking:
     """Hears all that the cache tells the policy, and passes it on to the history and the shadow."""
 
-    def __init__(self, history: History, shadow: Shadow, block_size: int) -> None:
+    def __init__(self, history: History, shadow: Shadow, block_size: int, most_requests: int) -> None:
         self.unscored_blocks = 0
         self._history = history
         self._shadow = shadow
         self._block_size = block_size
-        self._requests = RecentRequests()
+        self._requests = RecentRequests(most_requests)
         # Runs that have gone idle; some have been pinned or evicted since.
         self._idle: dict[Run, None] = {}
         self._unscored: dict[Run, None] = {}

@@ -1,12 +1,8 @@
 """The latest requests that the cache has admitted. Compiled."""
 
-from typing import Final
-
 from kvsim_policies.learned.history import Piece
 from kvsim_policies.request import RequestInfo
 from kvsim_policies.run import Run
-
-_MOST_REQUESTS: Final = 4096
 
 
 class Recent:
@@ -20,9 +16,10 @@ class Recent:
 
 
 class RecentRequests:
-    """Holds up to twice `_MOST_REQUESTS`: when it is full, the older half is dropped at once."""
+    """Holds up to twice `most_requests`: when it is full, the older half is dropped at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_requests: int) -> None:
+        self._most_requests = most_requests
         self._by_index: dict[int, Recent] = {}
 
     def admit(self, request: RequestInfo, now_s: float) -> bool:
@@ -35,7 +32,7 @@ class RecentRequests:
         """One that has been forgotten counts as admitted now."""
         request = self._by_index.get(index)
         if request is None:
-            if len(self._by_index) >= 2 * _MOST_REQUESTS:
-                self._by_index = dict(list(self._by_index.items())[_MOST_REQUESTS:])
+            if len(self._by_index) >= 2 * self._most_requests:
+                self._by_index = dict(list(self._by_index.items())[self._most_requests :])
             request = self._by_index[index] = Recent(now_s, now_s)
         return request
