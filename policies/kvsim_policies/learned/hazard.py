@@ -26,6 +26,7 @@ _PRIOR = np.float32(np.log(0.03))
 _RATE = 0.02
 _DECAY = 0.03
 _AVERAGING = 0.07
+_SLICE_ROWS = 96  # BLAS gives larger products to several threads, which is far slower on a busy machine
 _LEAST_S = 1.0  # is added to each stretch, since scores are not renewed at once
 
 
@@ -54,10 +55,12 @@ class Hazard:
         hidden, chances = self._forward(self._weights, rows.features, around, before)
         errors = chances * np.clip((rows.ages_s[:, None] - _EDGES_S[:-1]) / _WIDTHS_S, 0, 1)
         errors[np.arange(len(reused)), np.searchsorted(_EDGES_S[1:-1], rows.ages_s)] -= reused
-        at_output = np.column_stack([errors @ _BASIS.T, *(np.einsum("ij,ij->i", errors, x) for x in (around, before))])
-        at_hidden = at_output @ self._layers(self._weights)[1].T * (hidden > 0)
+        at_output = np.column_stack(
+            [_product(errors, _BASIS.T), *(np.einsum("ij,ij->i", errors, x) for x in (around, before))]
+        )
+        at_hidden = _product(at_output, self._layers(self._weights)[1].T) * (hidden > 0)
         at_hidden[:, 0] = 0
-        gradients = rows.features.T @ at_hidden, at_hidden.sum(0), hidden.T @ at_output
+        gradients = _summed_product(rows.features, at_hidden), at_hidden.sum(0), _summed_product(hidden, at_output)
         gradient = np.concatenate(gradients, axis=None) / len(reused)
         self._steps += 1
         gradient += _DECAY / (self._steps + 10) * (self._weights - self._initial)  # fades as evidence grows
@@ -70,18 +73,18 @@ class Hazard:
         _, chances = self._forward(self._averaged, rows.features, *_moving_shapes(rows))
         ahead = np.clip((_EDGES_S[1:] - rows.ages_s[:, None]) / _WIDTHS_S, 0, 1)
         hazards = chances * ahead * (_EDGES_S[:-1] <= oldest_seen_s)  # beyond that the curve has no examples
-        waiting = np.exp(hazards / 2 - hazards @ _SUMS)  # the chance of being unused still, halfway through a bin
-        hits, time_s = waiting * hazards @ _SUMS, waiting * ahead * _WIDTHS_S @ _SUMS
+        waiting = np.exp(hazards / 2 - _product(hazards, _SUMS))  # the chance of no use yet, halfway through a bin
+        hits, time_s = _product(waiting * hazards, _SUMS), _product(waiting * ahead * _WIDTHS_S, _SUMS)
         worth: Floats = (hits / (time_s + _LEAST_S)).max(1)
         return worth
 
     def _forward(self, weights: Floats, features: Floats, around: Floats, before: Floats) -> tuple[Floats, Floats]:
         """The hidden units, and the expected reuses in each bin."""
         first, second = self._layers(weights)
-        hidden = np.maximum(features @ first[:-1] + first[-1], 0)
+        hidden = np.maximum(_product(features, first[:-1]) + first[-1], 0)
         hidden[:, 0] = 1  # the output's bias
-        output = hidden @ second
-        curves = output[:, :-2] @ _BASIS + output[:, -2:-1] * around + output[:, -1:] * before
+        output = _product(hidden, second)
+        curves = _product(output[:, :-2], _BASIS) + output[:, -2:-1] * around + output[:, -1:] * before
         return hidden, np.exp(np.clip(curves + _PRIOR, -16, 3))
 
     def _layers(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -92,3 +95,16 @@ class Hazard:
 def _moving_shapes(rows: Rows) -> tuple[Floats, Floats]:
     bins = np.searchsorted(_EDGES_S[:-1], rows.expected_pauses_s, "right") - 1
     return _AROUND[bins], _BEFORE[bins]
+
+
+def _product(rows: Floats, matrix: Floats) -> Floats:
+    if len(rows) <= _SLICE_ROWS:
+        return rows @ matrix
+    return np.concatenate([rows[at : at + _SLICE_ROWS] @ matrix for at in range(0, len(rows), _SLICE_ROWS)])
+
+
+def _summed_product(left: Floats, right: Floats) -> Floats:
+    """`left.T @ right`."""
+    slices = [slice(at, at + _SLICE_ROWS) for at in range(0, len(left), _SLICE_ROWS)]
+    total: Floats = np.sum([left[one].T @ right[one] for one in slices], axis=0)
+    return total

@@ -11,7 +11,7 @@ from kvsim_policies.run import Release
 
 _LRU_RELEASES = 50  # until it has seen this many, it is LRU
 _MOST_RELEASES_A_LESSON = 32
-_EXAMPLES_A_LESSON = 256
+_EXAMPLES_A_LESSON = 384
 _ROWS_A_RELEASE = 12  # that it scores, on average
 _MOST_REQUESTS = 4096  # more than run at once
 _MOST_UNSCORED_SHARE = 0.15  # of the idle blocks
