@@ -22,4 +22,4 @@ class Guard:
         budget_blocks = max(_LOSS_A_BLOCK_SEEN * self._shadow.seen_blocks, self._least_budget_blocks)
         lead = self._shadow.lead_blocks / budget_blocks
         self.falls_back = -lead >= (_RETRY_SHARE if self.falls_back else 1)
-        self.caution = _CAUTION / (1 + max(lead, 0)) ** 2
+        self.caution = _CAUTION / (1 + 3 * max(lead, 0)) ** 2
