@@ -102,7 +102,7 @@ def test_hit_rates_in_sequence_are_as_predicted(conversations):
 @needs_data
 @pytest.mark.parametrize("cache", ["policy", "cpu_policy"])
 def test_hit_rates_in_serving_are_as_predicted(conversations, cache):
-    rows = conversations[:1500]
+    rows = conversations[:3000]
     sizes = (
         {"capacity": "4000blocks"} if cache == "policy" else {"capacity": "1000blocks", "cpu_capacity": "4000blocks"}
     )
