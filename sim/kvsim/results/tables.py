@@ -63,6 +63,7 @@ def format_capacity(size_bytes: int) -> str:
 
 _PERCENT, _COUNT = "{:.2%}".format, "{:,}".format
 _COLUMNS = [
+    TableColumn("derived_hints", "derived hints", optional=True),
     TableColumn("hit_rate", "hit rate", _PERCENT),
     *(
         TableColumn(f"{tier.name}_hit_tokens", f"from {tier.title}", _PERCENT, optional=True, over="prompt_tokens")
@@ -86,6 +87,7 @@ _COLUMNS = [
     TableColumn("swaps", "swapped", _COUNT, optional=True),
     TableColumn("swap_out_bytes", "copied out", format_bytes, optional=True),
     TableColumn("swap_in_bytes", "copied in", format_bytes, optional=True),
+    TableColumn("prefetched_tokens", "prefetched", _COUNT, optional=True),
     TableColumn("replica_imbalance", "imbalance", "{:.2f}x".format),
     TableColumn("unservable", "unservable", _COUNT, optional=True),
     TableColumn("overloaded", "overloaded", lambda yes: "yes" if yes else "no", optional=True),
