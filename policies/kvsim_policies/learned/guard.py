@@ -2,8 +2,9 @@
 
 from kvsim_policies.learned.shadow import Shadow
 
-# It may lose the larger of these to LRU, as shares of the blocks seen and of its capacity. Some loss must be borne: a
-# block that is evicted early is missed before the block that is kept in its place is hit.
+# It may lose the largest of three amounts to LRU. Some loss must be borne: a block that is evicted early is missed
+# before the block that is kept in its place is hit. And one unlucky miss says nothing, however long the prompt.
+_LOSS_IN_MEAN_PROMPTS = 4
 _LOSS_A_BLOCK_SEEN, _LOSS_A_BLOCK_OF_CAPACITY = 0.001, 0.17
 _RETRY_SHARE = 0.6  # of that budget. With less room a new try would end before it could pay
 _CAUTION = 0.7
@@ -19,7 +20,9 @@ class Guard:
         self._least_budget_blocks = _LOSS_A_BLOCK_OF_CAPACITY * capacity_blocks
 
     def update(self) -> None:
-        budget_blocks = max(_LOSS_A_BLOCK_SEEN * self._shadow.seen_blocks, self._least_budget_blocks)
-        lead = self._shadow.lead_blocks / budget_blocks
+        shadow = self._shadow
+        share_of_seen = max(_LOSS_A_BLOCK_SEEN, _LOSS_IN_MEAN_PROMPTS / max(shadow.seen_requests, 1))
+        budget_blocks = max(share_of_seen * shadow.seen_blocks, self._least_budget_blocks)
+        lead = shadow.lead_blocks / budget_blocks
         self.falls_back = -lead >= (_RETRY_SHARE if self.falls_back else 1)
         self.caution = _CAUTION / (1 + 3 * max(lead, 0)) ** 2

@@ -33,6 +33,7 @@ class Shadow:
     """
 
     def __init__(self) -> None:
+        self.seen_requests = 0
         self.seen_blocks = 0  # of all prompts
         self.lead_blocks = 0  # the real cache's hits less LRU's
         self.idle_blocks = 0  # in the real cache
@@ -54,7 +55,9 @@ class Shadow:
         self._counts = is_first
         self._admissions += 1
         self.start_batch()
-        self.seen_blocks += prompt_blocks if is_first else 0
+        if is_first:
+            self.seen_requests += 1
+            self.seen_blocks += prompt_blocks
         while self._owed_blocks > 0 and self._by_age:
             oldest = next(iter(self._by_age))
             blocks = min(self._owed_blocks, oldest.hi - oldest.lo)
