@@ -103,6 +103,8 @@ def test_hit_rates_in_sequence_are_as_predicted(conversations):
 @pytest.mark.parametrize("cache", ["policy", "cpu_policy"])
 def test_hit_rates_in_serving_are_as_predicted(conversations, cache):
     rows = conversations[:3000]
+    if cache == "cpu_policy":  # the tier holds prompts alone, and decoding is what takes the time
+        rows = [one | {"output_length": min(one["output_length"], 4)} for one in rows]
     sizes = (
         {"capacity": "4000blocks"} if cache == "policy" else {"capacity": "1000blocks", "cpu_capacity": "4000blocks"}
     )
