@@ -185,3 +185,9 @@ def test_blocks_and_groups_are_those_of_vllm(model, block_size, block_mib, group
     assert comparison.to_dict()["results"][0]["capacity_blocks"] == 400
     assert comparison.requests["hit_tokens"].tolist() == [0, 1599 // block_size * block_size]
     assert groups in " ".join(comparison.notes)
+
+
+def test_belady_keeps_ahead_where_requests_pass_blocks_by_for_want_of_a_window():
+    setup = {"model": "gpt-oss-120b", "tp": 4, "block_size": 64, "mode": "sequential", "jobs": 1}
+    lru, belady = kvsim.compare(kvsim.generate("agent", requests=300), "lru,belady", "3GiB", **setup).summary.hit_rate
+    assert belady > lru + 0.05
