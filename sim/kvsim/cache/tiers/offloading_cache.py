@@ -122,6 +122,7 @@ class OffloadingCache(PagedCache):
 
     def retire(self, sequence: Sequence) -> Offload:
         """Call this when a sequence has finished, before it releases blocks that a store may yet have to copy."""
+        self.store.catch_up()  # a decode jump lands no stores
         offload = self._offloads.pop(sequence)
         if offload.visit.transfers or self.next_offer_tokens(offload) < sequence.tokens:
             self.group.prepare_release(sequence.table, sequence)
