@@ -1,6 +1,7 @@
 """Runs a baseline's comparison again."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ from kvsim.analysis.points import resolve_all, run_study
 from kvsim.config.inputs import input_files
 from kvsim.config.paths import folder_of, found_from
 from kvsim.config.settings import SETTINGS, Settings
+from kvsim.config.settings.cache import load_policy
 from kvsim.results.baseline import read_baseline
 from kvsim.results.gate import Check
 from kvsim.results.study import Study
@@ -16,6 +18,7 @@ from kvsim.simulation.grid import expand
 from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError
 from kvsim_base.options import UNDECLARED
+from kvsim_policies import POLICIES
 from kvsim_traces.load import load_trace
 from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate
@@ -26,7 +29,7 @@ _MISMATCH = "its settings and its results do not match; save it again with --sav
 class Rerun:
     """A baseline that has been read and understood. Nothing long happens until `trace` and `run`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], updates: bool = False) -> None:
         self._path = path
         self._stored = read_baseline(path)
         folder = folder_of(path)
@@ -35,6 +38,8 @@ class Rerun:
             self._paths = self._reading.pop("trace")
             earlier = {name: one.before for name, one in SETTINGS.items() if one.before is not UNDECLARED}
             grid = expand(earlier | found_from(folder, self._stored.settings))
+            if self._stored.learned_version == 1 and not updates:
+                grid = [_with_first_learned(settings) for settings in grid]
             self._points = resolve_all(_points_of([found_from(folder, row) for row in self._stored.results], grid))
         self.inputs = input_files(self._paths, self._reading, grid)
         """The files that the comparison reads, without the baseline itself."""
@@ -59,6 +64,17 @@ class Rerun:
             yield
         except InputError as error:
             raise InputError(f"{self._path}: {error}") from None
+
+
+def _with_first_learned(settings: Settings) -> Settings:
+    """Puts the first version of `learned` in the place of today's, under the same label."""
+    first = {}
+    for name in ("policy", "cpu_policy"):
+        plugin = getattr(settings, name)
+        if type(plugin.prototype).__module__ == POLICIES["learned"].partition(":")[0]:
+            label = f"kvsim_policies.learned.first.policy:Learned:history={plugin.prototype.history}"
+            first[name] = dataclasses.replace(plugin, prototype=load_policy(label).prototype)
+    return dataclasses.replace(settings, **first)
 
 
 def _points_of(rows: list[dict[str, Any]], grid: list[Settings]) -> list[Settings]:

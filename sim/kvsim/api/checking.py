@@ -24,7 +24,7 @@ def check(
     A failed simulation never passes. `update` stores the new results in the baseline's place, and accepts a changed
     trace.
     """
-    fresh, result = run_check(Rerun(baseline), max_drop, update, running)
+    fresh, result = run_check(Rerun(baseline, update), max_drop, update, running)
     if update:
         fresh.save_baseline(baseline)
     return result

@@ -37,7 +37,7 @@ def check(
 
     Exits with 1 if a hit rate or FLOPs saved fell, and with 2 on any error, such as a changed trace or a failed policy.
     """
-    rerun = Rerun(baseline)
+    rerun = Rerun(baseline, update)
     check_outputs([markdown, junit], [baseline, *rerun.inputs])
     fresh, result = run_check(rerun, max_drop, update, running)
     document = result.to_dict()

@@ -19,6 +19,7 @@ from kvsim_traces.attributes import ATTRIBUTES
 from kvsim_traces.trace import Trace
 
 FORMAT_VERSION = 1
+LEARNED_VERSION = 2
 _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"
 
 
@@ -60,6 +61,8 @@ class Baseline(msgspec.Struct):
     settings: dict[str, Any]
     """All of them, so that a later release's defaults cannot move a result."""
     results: list[dict[str, Any]]
+    learned_version: int = 1
+    """The version of the `learned` policy at the time. The first release did not store it."""
 
 
 def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
@@ -82,7 +85,7 @@ def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
         folder, {name: values if len(values) > 1 else values[0] for name, values in study.values.items()}
     )
     rows = {json.dumps(row): relative_to(folder, row) for row in study.rows()}  # a value listed twice is run once
-    baseline = Baseline(FORMAT_VERSION, VERSION, trace, values, list(rows.values()))
+    baseline = Baseline(FORMAT_VERSION, VERSION, trace, values, list(rows.values()), LEARNED_VERSION)
     write_text(path, json.dumps(msgspec.to_builtins(baseline), indent=1) + "\n")
 
 
