@@ -45,7 +45,7 @@ def test_escapes_in_an_id(tmp_path):
 def test_the_id_of_a_whole_conversation_is_its_name(tmp_path):
     call = {"t": 0, "in": 64, "out": 1, "hash_ids": [1]}
     path = write_rows(tmp_path / "w.jsonl", [{"id": "x", "requests": [call, call | {"t": 1}]}])
-    assert values(kvsim.load_trace(path)) == {"conversation_name": ["x", "x"]}
+    assert values(kvsim.load_trace(path)) == {"conversation_name": ["x", "x"], "kind": ["main", "main"]}
 
 
 def test_files_with_ids_of_their_own_have_conversations_of_their_own(tmp_path):
