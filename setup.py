@@ -39,10 +39,10 @@ def extensions() -> list[Extension]:
         return []
     from mypyc.build import mypycify
 
-    # The build environment holds none of the run-time dependencies; `mypy` proper checks with them.
+    # Following imports into installed libraries, such as torch, would take minutes; `mypy` proper checks with them.
     flags = ["--config-file=", "--explicit-package-bases", "--ignore-missing-imports", "--follow-imports=silent"]
     os.environ["MYPYPATH"] = os.pathsep.join(["sim", "policies", "traces"])
-    modules = mypycify([*flags, *HOT_MODULES], group_name="kvsim_core", debug_level="0")
+    modules = mypycify([*flags, "--no-site-packages", *HOT_MODULES], group_name="kvsim_core", debug_level="0")
     if sys.platform == "linux":  # lets the compiler inline across the library's functions, properties above all
         modules[0].extra_compile_args.extend(["-fno-semantic-interposition", "-fno-plt"])
     return modules
