@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from kvsim.api.comparison import Comparison
+from kvsim.api.experiment import POINTS, SERVER, CurveExperiment, Experiment, with_server
 from kvsim.api.keywords import CompareKeywords, SettingKeywords, lists_keywords
-from kvsim.api.plan import POINTS, SERVER, CurvePlan, Plan, with_server
 from kvsim.config.settings import SETTINGS
 from kvsim.results.break_even import break_even_document
 from kvsim.simulation.grid import expand
@@ -50,7 +50,7 @@ def compare(
     an `error`. `by` names an attribute, such as "tenant", whose values the result's `split` then has rows for.
     `executor` is a `concurrent.futures` executor or a Dask client to run on.
     """
-    return Plan(trace, _with_axes(settings, policies, capacities), executor, by).run()
+    return Experiment(trace, _with_axes(settings, policies, capacities), executor, by).run()
 
 
 @resumable()
@@ -71,7 +71,7 @@ def curve(
     With `target`, a share of the ceiling, the result's `sizing` has the capacity that each policy needs to reach it.
     """
     options = _with_axes(settings, policies, capacities) | {"target": target, "points": points}
-    return CurvePlan(trace, options, executor, by).run()
+    return CurveExperiment(trace, options, executor, by).run()
 
 
 @lists_keywords(SETUP_OPTIONS)

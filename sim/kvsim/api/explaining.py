@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from kvsim.analysis.explanation.explain import simulate_and_diagnose
 from kvsim.api.keywords import SingleRunKeywords, lists_keywords
-from kvsim.api.single_run import SINGLE_RUN_OPTIONS, SingleRunPlan
+from kvsim.api.single_run import SINGLE_RUN_OPTIONS, SingleRun
 from kvsim.config.settings import SETTINGS
 from kvsim.results.explanation import tables
 from kvsim.results.explanation.diagnosis import Diagnosis
@@ -31,9 +31,9 @@ def explain(trace: object = None, *, request: int | None = None, **settings: Unp
 
 
 def explained(trace: object, request: int | None, options: Mapping[str, object]) -> Explanation:
-    plan = SingleRunPlan(trace, options, "an explanation")
-    loaded, notes = plan.load()
-    return Explanation(simulate_and_diagnose(loaded, plan.settings, request, plan.shows_progress, notes))
+    experiment = SingleRun(trace, options, "an explanation")
+    loaded, notes = experiment.load()
+    return Explanation(simulate_and_diagnose(loaded, experiment.settings, request, experiment.shows_progress, notes))
 
 
 class Explanation:

@@ -75,6 +75,7 @@ class SettingKeywords(TypedDict, total=False):
     limit: Many[int]
     warmup: Many[float]
     speedup: Many[float]
+    load: Many[float]
     seed: Many[int]
     hints: Many[str]
     prefetch_s: Many[float]
@@ -121,11 +122,16 @@ class RunningKeywords(TypedDict, total=False):
     progress: One[bool]
 
 
-class CompareKeywords(SettingKeywords, ReadingKeywords, RunningKeywords, total=False):
+class GoalKeywords(TypedDict, total=False):
+    slo: One[Mapping[str, float | str]]
+    price: One[Mapping[str, float]]
+
+
+class CompareKeywords(SettingKeywords, ReadingKeywords, GoalKeywords, RunningKeywords, total=False):
     """All that `compare` and `curve` take by name."""
 
 
-class SingleRunKeywords(SettingKeywords, ReadingKeywords, total=False):
+class SingleRunKeywords(SettingKeywords, ReadingKeywords, GoalKeywords, total=False):
     """All that `explain` and `validate` take by name."""
 
     progress: One[bool]

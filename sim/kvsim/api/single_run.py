@@ -1,10 +1,10 @@
-"""The plan of a command that looks closely at one simulation."""
+"""The experiment of a command that looks closely at one simulation."""
 
 from collections.abc import Mapping
 from typing import ClassVar
 
 from kvsim.api.comparing import COMPARE_OPTIONS
-from kvsim.api.plan import Plan
+from kvsim.api.experiment import Experiment
 from kvsim.sweep import SWEEP_OPTIONS
 from kvsim_base.errors import InputError, unknown
 from kvsim_base.notes import Note, warning
@@ -15,7 +15,7 @@ SINGLE_RUN_OPTIONS = {
 }
 
 
-class SingleRunPlan(Plan):
+class SingleRun(Experiment):
     """Takes the options of `compare`, with one value for each setting."""
 
     defaults: ClassVar[dict[str, object]] = {"policy": "lru"}

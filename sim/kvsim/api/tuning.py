@@ -11,8 +11,8 @@ from kvsim.analysis.tuning.search import SearchOptions, tune_policy
 from kvsim.analysis.tuning.space import Space
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.comparison import Comparison
+from kvsim.api.experiment import Experiment
 from kvsim.api.keywords import CompareKeywords, lists_keywords
-from kvsim.api.plan import Plan
 from kvsim.config.settings import SETTINGS
 from kvsim.results import tables, tuning
 from kvsim.sweep import resumable
@@ -51,10 +51,10 @@ def tuned(trace: object, options: Mapping[str, object], executor: Any = None) ->
     search = build(SearchOptions, {name: value for name, value in options.items() if name in SEARCH_OPTIONS})
     space = Space(options.get("policy") or "")
     rest = {name: value for name, value in options.items() if name not in SEARCH_OPTIONS}
-    return _TuningPlan(trace, rest | {"policy": space.first_label}, executor).search(space, search)
+    return _TuningExperiment(trace, rest | {"policy": space.first_label}, executor).search(space, search)
 
 
-class _TuningPlan(Plan):
+class _TuningExperiment(Experiment):
     def search(self, space: Space, options: SearchOptions) -> Tuning:
         if len(self._grid) > 1:
             raise InputError("tuning is for one setup; give each setting one value")

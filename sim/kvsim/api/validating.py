@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from kvsim.analysis.validation.replay import check_fittable, replay_measured
 from kvsim.api.keywords import SingleRunKeywords, lists_keywords
-from kvsim.api.single_run import SINGLE_RUN_OPTIONS, SingleRunPlan
+from kvsim.api.single_run import SINGLE_RUN_OPTIONS, SingleRun
 from kvsim.config.settings import SETTINGS
 from kvsim.costs.host import Host
 from kvsim.results.validation import tables
@@ -32,17 +32,17 @@ def validate(trace: object, *, fit: Path | bool | None = None, **settings: Unpac
     `cached_tokens`. The settings are those of `compare`, one value each, and describe the server. With `fit`, the
     host's parameters are learned from the trace: a path stores them for `host=`, and True only returns them.
     """
-    plan = ValidationPlan(trace, under_own_names(settings, SETTINGS), fits=bool(fit))
+    experiment = ValidationRun(trace, under_own_names(settings, SETTINGS), fits=bool(fit))
     path = None if isinstance(fit, bool) else fit
     if path:
-        check_writable(path, plan.inputs)
-    validation = plan.replay()
+        check_writable(path, experiment.inputs)
+    validation = experiment.replay()
     if path:
         validation.host.save(path)
     return validation
 
 
-class ValidationPlan(SingleRunPlan):
+class ValidationRun(SingleRun):
     """A validation between the checking of its options and its run."""
 
     defaults: ClassVar = {"mode": "serving", "policy": "lru"}

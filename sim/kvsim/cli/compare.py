@@ -8,7 +8,7 @@ from typing import Any
 
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.comparison import Comparison
-from kvsim.api.plan import BY, POINTS, TARGET, CurvePlan, Plan
+from kvsim.api.experiment import BY, POINTS, TARGET, CurveExperiment, Experiment
 from kvsim.cli.flags import Argument, command
 from kvsim.cli.output import ERROR, deliver, show, tell
 from kvsim.results.escaping import csv_cell
@@ -42,7 +42,7 @@ def compare(**flags: Any) -> int:
 
     Give any setting several values, with commas, to compare them.
     """
-    return _run(Plan, _COMPARE, **flags)
+    return _run(Experiment, _COMPARE, **flags)
 
 
 @command(_TRACES, [_CONFIG], _CURVE)
@@ -51,24 +51,26 @@ def curve(**flags: Any) -> int:
 
     The mode is sequential, unless you set it.
     """
-    return _run(CurvePlan, _CURVE, **flags)
+    return _run(CurveExperiment, _CURVE, **flags)
 
 
 @resumable()
-def _run(kind: type[Plan], known: Mapping[str, Option], trace: list[str], config: str | None, **flags: Any) -> int:
+def _run(
+    kind: type[Experiment], known: Mapping[str, Option], trace: list[str], config: str | None, **flags: Any
+) -> int:
     options = flags | ({"trace": trace} if trace else {})
     if config is not None:
-        from kvsim.cli.experiment import read_experiment
+        from kvsim.cli.config_file import read_experiment
 
         options = read_experiment(config, known) | options
     outputs = build(Outputs, {name: options.pop(name) for name in _OUTPUTS if name in options})
     source, by = options.pop("trace", None), options.pop(BY.name, None)
-    plan = kind(source, options, by=by)
+    experiment = kind(source, options, by=by)
     files = [outputs.report, outputs.requests_out, outputs.save_baseline, *_plot_files(outputs).values()]
     if outputs.plots:
         _make_folder(outputs.plots)
-    check_outputs(files, [*plan.inputs, config] if config else plan.inputs)
-    comparison = plan.run()
+    check_outputs(files, [*experiment.inputs, config] if config else experiment.inputs)
+    comparison = experiment.run()
     status = ERROR if any(point.error is not None for point in comparison._study.points) else 0
     if undelivered := _deliver(comparison, outputs):
         raise SystemExit(status or undelivered)  # unlike a return, this keeps the simulations for another try

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from kvsim.api.single_run import SINGLE_RUN_OPTIONS
-from kvsim.api.validating import ValidationPlan
+from kvsim.api.validating import ValidationRun
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import deliver, show, tell
 from kvsim.results.tables import as_json
@@ -28,9 +28,9 @@ def validate(file: list[str], fit: str | None, format: str, report: str | None, 
 
     Describe the server with --server or with the settings, one value each.
     """
-    plan = ValidationPlan(file, options, fits=fit is not None)
-    check_outputs([fit, report], plan.inputs)
-    validation = plan.replay()
+    experiment = ValidationRun(file, options, fits=fit is not None)
+    check_outputs([fit, report], experiment.inputs)
+    validation = experiment.replay()
     document = validation.to_dict()
     printed = [lambda: show(_RENDERERS[format](document)), lambda: tell(*document["notes"])]
     files = [(fit, validation.host.save), (report, validation.report)]

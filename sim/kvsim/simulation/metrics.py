@@ -7,6 +7,7 @@ import numpy as np
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS
 from kvsim.simulation.advice import front_end_notes, trace_notes
+from kvsim.simulation.overload import overload_notes
 from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.sessions import at_steady_rates, measured_part, session_figures, session_notes
@@ -44,7 +45,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
     notes += _too_long(prompts, settings.max_model_len or settings.model.max_model_len)
     tiers, serving, sessions = _tiers(requests), None, None
     if settings.mode == "serving":
-        advice = [] if replay.load else _overload(outcome.requests, settings.speedup)
+        advice = [] if replay.load else overload_notes(outcome.requests)
         serving = _serving(requests, trace.output_tokens[counted], outcome.timeline, overloaded=bool(advice))
         serving = at_steady_rates(serving, replay, outcome.requests)
         sessions = session_figures(replay, outcome.requests, counted.start)
@@ -118,22 +119,3 @@ def _spread(times_ns: Any) -> Spread:
     if not len(times_ns):
         return Spread()
     return Spread(*(float(ns) / NS_PER_MS for ns in (times_ns.mean(), *np.percentile(times_ns, [50, 99]))))
-
-
-def _overload(requests: dict[str, Column], speedup: float) -> list[Note]:
-    """Gives advice if the queue grows without bound: waits rise through the trace, and a backlog outlasts it."""
-    served = requests["unservable"] == 0
-    order = np.argsort(requests["arrival_ns"][served], kind="stable")  # a closed loop may reorder them
-    arrival, admit = requests["arrival_ns"][served][order], requests["admit_ns"][served][order]
-    if len(arrival) < 20 or arrival.max() == arrival.min():
-        return []
-    waits = [part.mean() for part in np.array_split(admit - arrival, 3)]
-    span_ns, needed_ns = arrival.max() - arrival.min(), admit.max() - arrival.min()
-    if not (waits[0] < waits[1] < waits[2] and needed_ns > 1.05 * span_ns):
-        return []
-    return [
-        warning(
-            "the replica is overloaded. Its queue grows without bound, so latencies measure the length of the "
-            f"trace. Lower --speedup to about {0.8 * speedup * span_ns / needed_ns:.1g}, or raise --replicas or --tp."
-        )
-    ]

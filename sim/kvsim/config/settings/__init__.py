@@ -32,6 +32,11 @@ class Settings(
         return self.dp if self.model.expert_weights else 1
 
     @property
+    def gpu_count(self) -> int:
+        """How many GPUs the whole fleet has."""
+        return self.fleet_size * self.tp
+
+    @property
     def served_kv_dtype(self) -> str:
         """The KV type, with `auto` resolved for the model and the GPU."""
         return self.model.kv_dtype_served(self.kv_dtype, self.gpu.device)

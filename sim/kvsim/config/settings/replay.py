@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kvsim.config.conditions import SESSIONS
+from kvsim.config.conditions import SERVING, SESSIONS
 from kvsim_base.options import choice, integer, number, option
 
 _GROUP = "Replay"
@@ -28,4 +28,11 @@ class ReplaySettings:
         0.0, number(0, 0.999), "The fraction of requests left out of the results.", _GROUP, harmless=True
     )
     speedup: float = option(1.0, number(1e-6, 1e12), "Arrivals come this many times faster.", _GROUP, harmless=True)
+    load: float | None = option(
+        None,
+        number(0.001, 100),
+        "Set the speedup to this share of the highest rate that the setup sustains under LRU.",
+        _GROUP,
+        needs=SERVING,
+    )
     seed: int = option(0, integer(0), "Seeds all that is random, the built-in trace too.", _GROUP, harmless=True)

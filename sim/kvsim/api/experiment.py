@@ -46,7 +46,7 @@ def with_server(options: Mapping[str, object]) -> tuple[dict[str, object], Launc
     return given, Launch(given) if server is None else read_server(server, given)
 
 
-class Plan:
+class Experiment:
     """Making one checks the options and finds the input files. Reading the trace, which may take long, waits."""
 
     defaults: ClassVar[dict[str, object]] = {}
@@ -99,7 +99,7 @@ class Plan:
         return sweep
 
 
-class CurvePlan(Plan):
+class CurveExperiment(Experiment):
     """A comparison over capacities, which are chosen from the trace unless they are given."""
 
     def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None, by: object = None) -> None:
