@@ -8,12 +8,14 @@ import os
 import re
 import shlex
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 import kvsim
 from helpers import GOLDEN, SAMPLES, hits, row, trace_of
 from kvsim.results.differences import difference
+from kvsim.results.looks import looks_of
 
 pytestmark = pytest.mark.one_build
 EDGE = GOLDEN / "edge_trace.jsonl"
@@ -96,6 +98,22 @@ def test_a_policy_keeps_its_colour():
     assert len(set(by_capacity)) == 3
 
 
+@pytest.mark.parametrize(("policies", "variants"), [(1, 9), (1, 45), (2, 9), (4, 3), (23, 2), (12, 12)])
+def test_no_two_curves_look_alike(policies, variants):
+    names = [f"policy {number}" for number in range(policies)]
+    settings = [SimpleNamespace(policy=SimpleNamespace(label=name), hints=None) for name in names]
+    rows = [(SimpleNamespace(settings=one), f"variant {number}") for one in settings for number in range(variants)]
+    assert len({(look.colour, look.dashes) for look in looks_of(rows, names)}) == policies * variants
+
+
+def test_the_curves_of_nine_fleets_differ_and_give_the_time_per_output_token():
+    result = kvsim.compare(EDGE, "lru", replicas=[2, 3, 4], router="round-robin,sticky,cache-aware", limit=40)
+    figure = result.plot("tpot")
+    lines = figure.axes[0].lines
+    assert len({line.get_color() for line in lines}) == len({text.get_text() for text in figure.legends[0].texts}) == 9
+    assert [line.get_xdata()[100] for line in lines] == pytest.approx(list(result.summary["tpot_p50_ms"]))
+
+
 @pytest.fixture(scope="module")
 def nasty(tmp_path_factory):
     """A comparison whose trace and policies have names that are markup."""
@@ -141,6 +159,6 @@ def test_in_a_browser(nasty, tmp_path, width):
             assert [float(cell.removesuffix("%")) for cell in column(3)] == sorted(rates, reverse=descending) != rates
         page.get_by_role("button", name="capacity").click()
         assert column(2) == ["1 GiB"] * 4 + ["600 MiB"] * 4  # by size, not by spelling
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 8
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 9
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert [event for event in events if not event.startswith("data:")] == [(tmp_path / "r.html").as_uri()]

@@ -26,10 +26,17 @@ from kvsim_base.units import format_flops, format_ms
 _TOO_SMALL = "The differences between the online policies and LRU are too small to matter."
 
 
-def _steady_ttft_ms(result: Result) -> float | None:
-    """Returns the mean time to first token, unless there is none or an overload makes it meaningless."""
-    serving = result.measured.serving
-    return serving.latency.ttft.mean_ms if serving and not serving.overloaded else None
+def _latency_against(result: Result, rival: Result) -> list[str]:
+    """Compares the mean latencies, unless there are none or an overload makes them meaningless."""
+    ours, theirs = result.measured.serving, rival.measured.serving
+    if not ours or not theirs or ours.overloaded or theirs.overloaded:
+        return []
+    pairs = {
+        "time to first token": (ours.latency.ttft.mean_ms, theirs.latency.ttft.mean_ms),
+        "time per output token": (ours.latency.tpot.mean_ms, theirs.latency.tpot.mean_ms),
+    }
+    parts = [f"mean {name} is {format_ms(a)} against {format_ms(b)}" for name, (a, b) in pairs.items() if a and b]
+    return [f"Its {', and its '.join(parts)}."] if parts else []
 
 
 class Findings:
@@ -108,11 +115,8 @@ class Findings:
             return [_TOO_SMALL, measured]
         more_flops = best.hits.flops_saved - lru.hits.flops_saved
         effect = f"It saves {format_flops(abs(more_flops))} {'more' if more_flops >= 0 else 'less'} prefill"
-        best_ms, lru_ms = _steady_ttft_ms(best), _steady_ttft_ms(lru)
-        if best_ms and lru_ms:
-            effect += f", and its mean time to first token is {format_ms(best_ms)} against {format_ms(lru_ms)}"
         headline = f"{name} is the best online policy, {gain.points:.1f} points above LRU."
-        return [headline, measured, effect + ".", self._memory_to_match(lru, best)]
+        return [headline, measured, effect + ".", *_latency_against(best, lru), self._memory_to_match(lru, best)]
 
     def _memory_to_match(self, lru: Result, best: Result) -> str:
         match = Search(lru.settings, best.hits.hit_tokens, lru.scenario.capacity_blocks)

@@ -1,8 +1,10 @@
-"""How plots look: the size, the colours, and the two shapes that all of them take."""
+"""How plots look: their size, their legends and the shapes that they take."""
 
 import contextlib
 import io
 import os
+import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from kvsim.results.escaping import terminal_text
@@ -22,12 +25,9 @@ from kvsim_base.files import replacing
 
 FILE_TYPES = "png", "svg", "pdf"
 # Okabe and Ito's colours, then Paul Tol's: both sets were chosen for colour-blind readers. Markers differ as well.
-_COLOURS = (
-    "0072B2 E69F00 009E73 CC79A7 56B4E9 D55E00 332288 999933 882255 44AA99 "
-    "DDCC77 117733 AA4499 CC6677 661100 6699CC 997700 225555 EE99AA 888888"
-)
+COLOURS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#222222"
 _MARKERS = "osD^vP<X>p*h"
-_DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)), (0, (2, 3))]
+_DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1.2))]
 _SHADES = "#33415C", "#7D8FB3", "#C9D1E3", "#F0F0F0"  # for parts of a whole, which are no policies
 _WIDTH_IN = 5.0  # still legible when a phone scales it down
 _STYLE: Any = {
@@ -57,10 +57,11 @@ class Look:
     dashes: Any = ":"
 
 
-def look_of(label: str, policy_number: int, variant_number: int = 0) -> Look:
-    colours = _COLOURS.split()
-    marker = _MARKERS[(policy_number + variant_number) % len(_MARKERS)]
-    return Look(label, "#" + colours[policy_number % len(colours)], marker, _DASHES[variant_number % len(_DASHES)])
+def look_of(label: str, colour_number: int, line_number: int = 0) -> Look:
+    marker = _MARKERS[(colour_number + line_number) % len(_MARKERS)]
+    dots = line_number - len(_DASHES) + 1  # further lines are a dash and ever more dots
+    dashes = _DASHES[line_number] if dots < 1 else (0, (5, 1.2, *(1, 1.2) * dots))
+    return Look(label, COLOURS[colour_number % len(COLOURS)], marker, dashes)
 
 
 def lines(
@@ -71,21 +72,32 @@ def lines(
     log_x: Callable[[float], str] | None = None,
 ) -> Chart:
     """`log_x` words the ticks of a logarithmic axis."""
-    labels = [_short(look.label) for look, _, _ in series]
-    columns = max(min(48 // (max(map(len, labels), default=0) + 6), 4), 1)
-    with _axes(title, 3.3 + 0.2 * -(-len(series) // columns)) as (figure, axes):
-        handles = []
+    with with_legend(title, [look for look, _, _ in series]) as (figure, axes):
         for number, (look, xs, ys) in enumerate(series):
             every = 1 if len(xs) <= 16 else (number * len(xs) // 6 // len(series), len(xs) // 6)
-            style = {"color": look.colour, "linestyle": look.dashes, "marker": look.marker, "markevery": every}
-            handles += axes.plot(xs, ys, linewidth=1.4, markersize=4, **style)
+            axes.plot(xs, ys, markevery=every, **line_style(look))
         if log_x:
             axes.set_xscale("log")
-            _word_log_ticks(axes.xaxis, log_x)
+            word_log_ticks(axes.xaxis, log_x)
         axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, None))
         axes.grid()
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3)
     return figure
+
+
+def line_style(look: Look) -> dict[str, Any]:
+    return {"color": look.colour, "linestyle": look.dashes, "marker": look.marker, "linewidth": 1.4, "markersize": 4}
+
+
+@contextlib.contextmanager
+def with_legend(title: str, looks: Sequence[Look], height_in: float = 3.3) -> Iterator[tuple[Chart, Axes]]:
+    """Gives axes to draw on. The figure grows with the legend below them, so that no entry is small or cut."""
+    labels = [_wrapped(look.label, 48) for look in looks]
+    columns = max(min(58 // (max(map(len, labels), default=0) + 9), 4), 1)
+    text_lines = sum(label.count("\n") + 1 for label in labels)
+    with _axes(title, height_in + 0.2 * -(-text_lines // columns)) as (figure, axes):
+        yield figure, axes
+        handles = [Line2D([], [], **line_style(look)) for look in looks]
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=4, columnspacing=1.2)
 
 
 def parity(title: str, x_label: str, y_label: str, look: Look, xs: Any, ys: Any) -> Chart:
@@ -97,7 +109,7 @@ def parity(title: str, x_label: str, y_label: str, look: Look, xs: Any, ys: Any)
         axes.plot(xs, ys, ".", color=look.colour, alpha=opacity, markeredgewidth=0, rasterized=True)
         axes.set(xscale="log", yscale="log", xlim=limits, ylim=limits, xlabel=x_label, ylabel=y_label)
         for axis in axes.xaxis, axes.yaxis:
-            _word_log_ticks(axis, "{:,g}".format)
+            word_log_ticks(axis, "{:,g}".format)
         axes.grid()
     return figure
 
@@ -152,19 +164,16 @@ def _axes(title: str, height_in: float) -> Iterator[tuple[Chart, Axes]]:
 
 @contextlib.contextmanager
 def _rows(title: str, x_label: str, looks: Sequence[Look], legend_in: float) -> Iterator[tuple[Chart, Axes]]:
-    labels = [_short(look.label, 60) for look in looks]
-    labels = [label.replace(", ", ",\n", 1) if len(label) > 24 else label for label in labels]
-    row_in = 0.38 if any("\n" in label for label in labels) else 0.26
+    labels = [_wrapped(look.label, 26) for look in looks]
+    row_in = 0.26 + 0.14 * max(label.count("\n") for label in labels)
     with _axes(title, 1.1 + legend_in + row_in * len(looks)) as (figure, axes):
-        axes.set_yticks(
-            range(len(looks)), ["\n".join(_short(part, 30) for part in text.split("\n")) for text in labels], fontsize=9
-        )
+        axes.set_yticks(range(len(looks)), labels, fontsize=9)
         axes.set(xlabel=x_label, ylim=(len(looks) - 0.5, -0.5))
         axes.grid(axis="x")
         yield figure, axes
 
 
-def _word_log_ticks(axis: Axis, words: Callable[[float], str]) -> None:
+def word_log_ticks(axis: Axis, words: Callable[[float], str]) -> None:
     least, most = axis.get_view_interval()
     sparse = LogLocator(subs=(1, 2, 5) if most < 200 * least else (1,))
     axis.set_major_locator(sparse if most > 10 * least else MaxNLocator(5, steps=[1, 2, 5]))
@@ -172,7 +181,12 @@ def _word_log_ticks(axis: Axis, words: Callable[[float], str]) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def _short(label: str, width: int = 56) -> str:
-    """A long name loses its middle, as a file's class and options come last."""
-    label = terminal_text(label)
-    return label if len(label) <= width else f"{label[: width // 4]}…{label[width // 4 + 1 - width :]}"
+def _wrapped(label: str, width: int) -> str:
+    """Breaks a label into lines, between its settings where it can. Cutting it could make two labels read the same."""
+    rows: list[str] = []
+    for part in re.split("(?<=,) ", terminal_text(label)):
+        if rows and len(rows[-1]) + len(part) < width:
+            rows[-1] += f" {part}"
+        else:
+            rows += textwrap.wrap(part, width)
+    return "\n".join(rows)

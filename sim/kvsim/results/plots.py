@@ -7,12 +7,13 @@ import numpy as np
 
 from kvsim.results import chart, differences
 from kvsim.results.chart import Chart, Look
-from kvsim.results.hints import derived_hints
+from kvsim.results.looks import looks_of
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.metrics import NS_PER_MS, first_counted
 from kvsim.simulation.result import Hits, Result, TierHits
 from kvsim_base.errors import InputError, unknown
 from kvsim_base.units import GIB, format_flops
+from kvsim_traces.trace import Column, Trace
 
 _MOST_ROWS = 10
 _ALWAYS_SHOWN = {"gpu": "GPU", "cpu": "CPU"}  # other tiers appear only where they hit
@@ -32,7 +33,7 @@ class Plots:
         if len(self._focus) > _MOST_ROWS and study.varied and (len(self._policies) > 1 or len(self._focus) > 24):
             self._focus = differences.most_telling(differences.by_setup(study))
             self.scope = study.setup(self._focus[0])
-        self._looks = self._looks_of([(r, "" if self.scope else study.setup(r)) for r in self._focus])
+        self._looks = looks_of([(r, "" if self.scope else study.setup(r)) for r in self._focus], self._policies)
 
     def draw(self, kind: str | None) -> Chart:
         kind = kind or ("capacity" if len(self._study.values["capacity"]) > 2 else "hit-rate")
@@ -44,17 +45,6 @@ class Plots:
 
     def all(self) -> dict[str, Chart]:
         return {kind: figure for kind, draw in KINDS.items() if self._focus and (figure := draw(self))}
-
-    def _looks_of(self, rows: list[tuple[Result, str]]) -> list[Look]:
-        """A policy has its colour, and each variant of the other settings its dashes."""
-        variants = distinct(variant for _, variant in rows)
-        looks = []
-        for result, variant in rows:
-            policy = result.settings.policy.label
-            label = variant if variant and len(self._policies) == 1 else ", ".join(filter(None, [policy, variant]))
-            label += " (derived hints)" if derived_hints(result.settings) else ""
-            looks.append(chart.look_of(label, self._policies.index(policy), variants.index(variant)))
-        return looks
 
     def _percents(self, rate: Callable[[Hits], float]) -> list[float]:
         return [100 * rate(result.hits) for result in self._focus]
@@ -88,7 +78,7 @@ class Plots:
                 )
         if max(map(len, curves.values()), default=0) < 2:
             return None
-        looks = self._looks_of([(results[0], variant) for (_, variant), results in curves.items()])
+        looks = looks_of([(results[0], variant) for (_, variant), results in curves.items()], self._policies)
         series: list[tuple[Look, Any, Any]] = [
             (
                 look,
@@ -104,16 +94,17 @@ class Plots:
         return chart.lines(title, "KV memory of a replica, GiB", f"% of {unit}", series, "{:,.10g}".format)
 
     def _ttft(self) -> Chart | None:
+        return self._distribution("Time to first token", _ttft_ns)
+
+    def _tpot(self) -> Chart | None:
+        return self._distribution("Time per output token", _tpot_ns)
+
+    def _distribution(self, title: str, times_ns: Callable[[Trace, Result], Any]) -> Chart | None:
         series, shares = [], np.linspace(0, 100, 201)
         for look, result in self._shown():
-            if not (serving := result.measured.serving) or serving.latency.ttft.mean_ms is None:
-                continue
-            counted = slice(first_counted(len(result.requests["hit_tokens"]), result.settings.warmup), None)
-            first, arrival = (result.requests[f"{name}_ns"][counted] for name in ("first_token", "arrival"))
-            series.append((look, np.percentile((first - arrival)[first >= 0] / NS_PER_MS, shares), shares))
-        if not series:
-            return None
-        return chart.lines("Time to first token", "ms", "% of requests at or below", series, "{:,.10g}".format)
+            if result.measured.serving and len(times := times_ns(self._study.trace, result)):
+                series.append((look, np.percentile(times / NS_PER_MS, shares), shares))
+        return chart.lines(title, "ms", "% of requests at or below", series, "{:,.10g}".format) if series else None
 
     def _misses(self) -> Chart:
         trace = self._study.trace
@@ -171,12 +162,31 @@ class Plots:
         return figure
 
 
+def _served(result: Result) -> Column:
+    """Lists the requests after the warm-up that had a first token."""
+    first_token = result.requests["first_token_ns"]
+    served = np.flatnonzero(first_token >= 0)
+    return served[served >= first_counted(len(first_token), result.settings.warmup)]
+
+
+def _ttft_ns(trace: Trace, result: Result) -> Any:
+    return (result.requests["first_token_ns"] - result.requests["arrival_ns"])[_served(result)]
+
+
+def _tpot_ns(trace: Trace, result: Result) -> Any:
+    served = _served(result)
+    decode_ns = (result.requests["finish_ns"] - result.requests["first_token_ns"])[served]
+    later_tokens = trace.output_tokens[served] - 1
+    return decode_ns[later_tokens > 0] / later_tokens[later_tokens > 0]
+
+
 KINDS: dict[str, Callable[[Plots], Chart | None]] = {
     "hit-rate": Plots._hit_rate,
     "flops": Plots._flops,
     "capacity": Plots._hit_rate_curves,
     "flops-capacity": Plots._flops_curves,
     "ttft": Plots._ttft,
+    "tpot": Plots._tpot,
     "misses": Plots._misses,
     "hits-over-time": Plots._hits_over_time,
     "pool": Plots._pool,
