@@ -1,6 +1,7 @@
 """Programs written for the first release keep working, and its files open whole. It made all that is in released/."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -46,7 +47,8 @@ def test_signatures(module):
 
 @pytest.mark.parametrize("command", SNAPSHOT["flags"])
 def test_flags(kvsim_cli, command):
-    assert set(SNAPSHOT["flags"][command]) - set(surface.flags(kvsim_cli(command, "--help").out)) == set()
+    listed = re.sub(r"(-[\w-]+) [A-Z][A-Z=]*", r"\1 X", kvsim_cli(command, "--help-all").out)  # every value was X then
+    assert set(SNAPSHOT["flags"][command]) - set(surface.flags(listed)) == set()
 
 
 @pytest.mark.parametrize("words", SNAPSHOT["keys"])

@@ -37,6 +37,8 @@ class Option:
     harmless: bool = False
     before: Any = UNDECLARED
     aliases: tuple[str, ...] = ()
+    repeats: bool = False
+    """Whether its flag may be given several times, which is the same as joining the values with commas."""
 
     def unmet(self, values: object) -> list[Condition[Any]]:
         """Lists the conditions that keep this option from acting among these values."""
@@ -49,6 +51,15 @@ class Option:
     @property
     def flags(self) -> list[str]:
         return ["--" + name.replace("_", "-") for name in (self.name, *self.aliases)]
+
+    @property
+    def short_flags(self) -> list[str]:
+        return ["-o"] if self.name == "out" else []
+
+    @property
+    def placeholder(self) -> str:
+        """What stands for the value in a command's help, as far as the parser says."""
+        return getattr(self.parse, "placeholder", "VALUE")
 
     def read(self, value: object) -> Any:
         if value is None and self.default is None:
@@ -121,7 +132,7 @@ def number(least: float, most: float = 1e15) -> Parser:
             raise ValueError(f"expected a number from {least:g} to {most:g}")
         return result
 
-    return parse
+    return _shown_as("X", parse)
 
 
 def integer(least: int, most: int = 10**12) -> Parser:
@@ -131,7 +142,7 @@ def integer(least: int, most: int = 10**12) -> Parser:
             raise ValueError(f"expected a whole number from {least:,} to {most:,}")
         return int(result)
 
-    return parse
+    return _shown_as("N", parse)
 
 
 def choice(*names: str) -> Parser:
@@ -141,7 +152,7 @@ def choice(*names: str) -> Parser:
             raise ValueError(f"choose from: {', '.join(names)}")
         return name
 
-    return parse
+    return _shown_as("NAME", parse)
 
 
 def switch(value: object) -> bool:
@@ -159,6 +170,11 @@ def text(value: object) -> str:
 def lower_case(value: object) -> str:
     """For a name that is looked up later."""
     return text(value).lower()
+
+
+def _shown_as(placeholder: str, parse: Parser) -> Parser:
+    vars(parse)["placeholder"] = placeholder
+    return parse
 
 
 def _to_float(value: object) -> float:

@@ -3,11 +3,15 @@
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 from typing import Any, NoReturn
 
+from kvsim.cli.output import show
 from kvsim.config.settings import SETTINGS
 from kvsim_base.errors import InputError, unknown
 from kvsim_base.options import Option, choice, switch
+
+_HELP_FLAGS = "-h", "--help", "--help-all"
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,10 @@ class Argument:
     name: str
     count: str | None  # as argparse's nargs
     help: str
+
+    @property
+    def shown(self) -> str:
+        return {None: "{}", "?": "[{}]", "+": "{}...", "*": "[{}...]"}[self.count].format(self.name.upper())
 
 
 @dataclass(frozen=True)
@@ -28,38 +36,42 @@ class Command:
 
     def run(self, name: str, words: list[str]) -> int:
         options = {option.name: option for option in self.own} | dict(self.passed)
+        if asking := list(dropwhile(lambda word: word not in _HELP_FLAGS, takewhile("--".__ne__, words))):
+            show(self._help(name, options, *asking[:2]))
+            return 0
         parsed, rest = self._parser(name, options).parse_known_intermixed_args(words)
         if rest and rest[0].startswith("-"):
-            flag, known = rest[0].partition("=")[0], [flag for option in options.values() for flag in option.flags]
-            raise InputError(str(unknown("flag", flag, known)).partition(" Choose")[0] + f" See `kvsim {name} --help`.")
+            known = [*(flag for option in options.values() for flag in option.flags), *_HELP_FLAGS]
+            guess = str(unknown("flag", rest[0].partition("=")[0], known)).partition(" Choose")[0]
+            raise InputError(f"{guess} `kvsim {name} --help-all` lists every flag.")
         if rest:
             raise InputError(f"{rest[0]!r} is one argument too many; see `kvsim {name} --help`")
         values = vars(parsed)
         for key in values.keys() & options.keys():
             if isinstance(values[key], list):
-                if len(values[key]) > 1 and key not in SETTINGS:
+                if len(values[key]) > 1 and not (key in SETTINGS or options[key].repeats):
                     raise InputError(f"{options[key].flag} is given twice; keep one")
                 values[key] = ",".join(values[key])
         values |= {option.name: option.read(values.get(option.name, option.default)) for option in self.own}
         return self.function(**values) or 0
 
+    def _help(self, name: str, options: dict[str, Option], flag: str, topic: str = "") -> str:
+        from kvsim.cli.help import Help
+
+        argument = {self.argument.shown: self.argument.help} if self.argument else {}
+        help = Help(name, self.function.__doc__ or "", argument, list(options.values()))
+        return help.whole() if flag == "--help-all" else help.on(topic) or help.brief()
+
     def _parser(self, name: str, options: dict[str, Option]) -> argparse.ArgumentParser:
-        usage = f"kvsim {name} " + (f"{self.argument.name.upper()} " if self.argument else "") + "[flags]"
-        parser = _Parser(f"kvsim {name}", usage, self.function.__doc__, allow_abbrev=False)
+        parser = _Parser(f"kvsim {name}", usage="", add_help=False, allow_abbrev=False)
         if self.argument:
             count: Any = self.argument.count
-            parser.add_argument(
-                self.argument.name, nargs=count, help=self.argument.help, metavar=self.argument.name.upper()
-            )
-        groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(o.group for o in options.values())}
+            parser.add_argument(self.argument.name, nargs=count, metavar=self.argument.name.upper())
         for option in options.values():
-            stated = option.default is not None and option.parse is not switch
-            how: dict[str, Any] = {"action": "append", "metavar": "X"}
+            action: Any = "append"
             if option.parse is switch:
-                how = {"action": "store_true" if option.default is False else argparse.BooleanOptionalAction}
-            help = (f"{option.help} Default: {option.default}." if stated else option.help).replace("%", "%%")
-            short = ["-o"] if option.name == "out" else []
-            groups[option.group].add_argument(*option.flags, *short, default=argparse.SUPPRESS, help=help, **how)
+                action = "store_true" if option.default is False else argparse.BooleanOptionalAction
+            parser.add_argument(*option.flags, *option.short_flags, default=argparse.SUPPRESS, action=action)
         return parser
 
 
