@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from kvsim.config.settings import Settings
+from kvsim.results.goals import NO_GOALS, Goals
 from kvsim.results.study import Study
 from kvsim.simulation.result import Failure, Impossible, Result
 from kvsim.simulation.scenario import Scenario
@@ -33,11 +34,11 @@ def run_points(sweep: Sweep, points: list[Point], label: str = "Simulating") -> 
     return [point if isinstance(point, Impossible) else next(results) for point in points]
 
 
-def run_study(sweep: Sweep, points: list[Point]) -> Study:
+def run_study(sweep: Sweep, points: list[Point], goals: Goals = NO_GOALS) -> Study:
     """Simulates a user's grid. It is an error if every point is impossible or does not suit the trace."""
     rows = run_points(sweep, points)
     _refuse_if_all_are(rows)
-    return Study(sweep.runner.trace, rows, sweep.notes)
+    return Study(sweep.runner.trace, rows, sweep.notes, goals)
 
 
 def _refuse_if_all_are(points: Iterable[Point | Result]) -> None:

@@ -8,6 +8,7 @@ from kvsim.api.experiment import POINTS, SERVER, CurveExperiment, Experiment, wi
 from kvsim.api.keywords import CompareKeywords, SettingKeywords, lists_keywords
 from kvsim.config.settings import SETTINGS
 from kvsim.results.break_even import break_even_document
+from kvsim.results.goals import GOAL_OPTIONS
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, resumable
@@ -29,7 +30,8 @@ BREAK_EVEN_SETTINGS = (
     "disk_latency_ms",
     "max_num_batched_tokens",
 )
-COMPARE_OPTIONS = SETUP_OPTIONS | {name: one for name, one in READING.items() if name not in SETTINGS} | SWEEP_OPTIONS
+_READING = {name: one for name, one in READING.items() if name not in SETTINGS}
+COMPARE_OPTIONS = GOAL_OPTIONS | SETUP_OPTIONS | _READING | SWEEP_OPTIONS
 
 
 @lists_keywords(COMPARE_OPTIONS)

@@ -10,6 +10,7 @@ from kvsim.api.comparison import Comparison
 from kvsim.config.idle import idle_warnings
 from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
+from kvsim.results.goals import GOAL_OPTIONS, Goals
 from kvsim.results.study import Study
 from kvsim.server_lines import read_server
 from kvsim.server_lines.launch import Launch
@@ -57,9 +58,12 @@ class Experiment:
         options, launch = with_server(options)
         running = {name: value for name, value in options.items() if name in SWEEP_OPTIONS}
         self._reading = {name: value for name, value in options.items() if name in READING and name not in SETTINGS}
-        given = {name: value for name, value in options.items() if name not in running | self._reading}
+        goals = {name: value for name, value in options.items() if name in GOAL_OPTIONS}
+        given = {name: value for name, value in options.items() if name not in running | self._reading | goals}
         self._grid = expand(self.defaults | launch.settings | given)
         self._points = resolve_all(self._grid)
+        self.goals = build(Goals, goals)
+        self.goals.check(self._grid)
         self._running = build(SweepOptions, running)
         self._notes = launch.notes + idle_warnings(given, self._grid)
         self._source = trace
@@ -83,7 +87,7 @@ class Experiment:
         return Comparison(study, sweep, self.inputs)
 
     def _study(self, sweep: Sweep) -> Study:
-        return run_study(sweep, self._points)
+        return run_study(sweep, self._points, self.goals)
 
     def _sweep(self) -> Sweep:
         """Gets the trace, and prepares to run on it."""
@@ -115,7 +119,7 @@ class CurveExperiment(Experiment):
             possible = [point.settings for point in points if isinstance(point, Scenario)]
             sizes = capacity_range(sweep, possible, self._count)
             points = resolve_all(settings.changed(capacity=size) for size in sizes for settings in self._grid)
-        study = run_study(sweep, points)
+        study = run_study(sweep, points, self.goals)
         sizing = sizing_rows(sweep, study, self._target) if self._target else []
         study.sizing = {"target": self._target, "sizing": sizing}
         return study

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
@@ -33,7 +34,8 @@ def explain(trace: object = None, *, request: int | None = None, **settings: Unp
 def explained(trace: object, request: int | None, options: Mapping[str, object]) -> Explanation:
     experiment = SingleRun(trace, options, "an explanation")
     loaded, notes = experiment.load()
-    return Explanation(simulate_and_diagnose(loaded, experiment.settings, request, experiment.shows_progress, notes))
+    diagnosis = simulate_and_diagnose(loaded, experiment.settings, request, experiment.shows_progress, notes)
+    return Explanation(dataclasses.replace(diagnosis, goals=experiment.goals))
 
 
 class Explanation:

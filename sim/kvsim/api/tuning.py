@@ -61,6 +61,7 @@ class _TuningExperiment(Experiment):
         sweep = self._sweep()
         running, sweep.running = sweep.running, dataclasses.replace(sweep.running, progress=False)  # one bar is enough
         found = tune_policy(sweep, self._grid[0], space, options, running.progress)
+        found.test.goals = self.goals
         return Tuning(found, Comparison(found.test, sweep, self.inputs))
 
 

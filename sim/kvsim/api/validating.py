@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -57,7 +58,8 @@ class ValidationRun(SingleRun):
 
     def replay(self) -> Validation:
         trace, notes = self.load()
-        return Validation(replay_measured(trace, self.settings, self._fits, self.shows_progress, notes), self.inputs)
+        agreement = replay_measured(trace, self.settings, self._fits, self.shows_progress, notes)
+        return Validation(dataclasses.replace(agreement, goals=self.goals), self.inputs)
 
 
 class Validation:

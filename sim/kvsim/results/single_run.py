@@ -1,9 +1,17 @@
 """What the outputs about one simulation have in common."""
 
 from kvsim.results.captions import Document, conventions
+from kvsim.results.goals import format_cost
+from kvsim.results.slo import read_slo
 from kvsim.results.tables import format_capacity
+from kvsim.results.verdicts import verdict_line
 
 
 def setup_lines(document: Document) -> list[str]:
     (result,) = document["results"]
-    return [*conventions(document), f"Pool: {format_capacity(result['capacity_bytes'])}, under {result['policy']}"]
+    lines = [*conventions(document), f"Pool: {format_capacity(result['capacity_bytes'])}, under {result['policy']}"]
+    if "slo" in document:
+        lines.append(verdict_line(read_slo(document["slo"]), result))
+    if "price" in document:
+        lines.append(f"Cost: {format_cost(result['cost_per_hour'], is_money=True)}")
+    return lines

@@ -6,6 +6,7 @@ from typing import Any
 from kvsim.config.version import VERSION
 from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document
+from kvsim.results.goals import NO_GOALS, Goals
 from kvsim.results.hints import derived_hints, hint_warnings
 from kvsim.results.tables import format_capacity
 from kvsim.results.trace_summary import notes_of
@@ -25,8 +26,11 @@ _TIER_KEYS = [
 class Study:
     """Holds a row for each point of a grid, whether it ran, failed or was impossible."""
 
-    def __init__(self, trace: Trace, points: Sequence[Result | Impossible], notes: Iterable[Note] = ()) -> None:
+    def __init__(
+        self, trace: Trace, points: Sequence[Result | Impossible], notes: Iterable[Note] = (), goals: Goals = NO_GOALS
+    ) -> None:
         self.points = points
+        self.goals = goals
         self.results = [point for point in points if isinstance(point, Result)]
         self.succeeded = [result for result in self.results if result.error is None]
         self.whole_trace = trace
@@ -34,6 +38,10 @@ class Study:
         """What `curve` adds to the document."""
         self.split: Document | None = None
         """What `--by` adds to the document."""
+        self.plan: Document | None = None
+        """What `plan` adds to the document."""
+        self.fitting: Study | None = None
+        """If every row is overloaded on a fleet that the user did not choose: the same on one that fits."""
         self._sweep_notes = list(notes)
         plain = [point.settings.plain() for point in points]
         self.values = {name: distinct(row[name] for row in plain) for name in plain[0]}
@@ -57,8 +65,12 @@ class Study:
         ]
         return ", ".join(map(str, words)).replace(" None", " none")
 
+    def row(self, point: Result | Impossible) -> Document:
+        figures = self.goals.row(self.whole_trace, point) if isinstance(point, Result) else point.flat()
+        return self._identity(point) | figures
+
     def rows(self) -> list[Document]:
-        rows = [self._identity(point) | point.flat() for point in self.points]
+        rows = list(map(self.row, self.points))
         if any("gpu_hit_tokens" in row for row in rows):  # beside rows with tiers, those without have zeros
             for row in rows:
                 if "gpu_hit_tokens" not in row and "error" not in row:
@@ -79,6 +91,7 @@ class Study:
         """Lists all that the user should be told. Only notes that are equal in every word are merged."""
         notes = [*notes_of(self.trace), *self._sweep_notes]
         notes += hint_warnings(self.trace, [result.settings for result in self.results])
+        notes += self.goals.notes(self.succeeded, self.rows()) if self.goals.plain() else []
         for point in self.points:
             if isinstance(point, Impossible):
                 notes.append(Note(point.error, Level.ERROR))
@@ -94,7 +107,9 @@ class Study:
             "kvsim": VERSION,
             "trace": describe(self.trace),
             "config": config | {"timing": "; ".join(timings) or "none"},
+            **self.goals.plain(),
             "results": self.rows(),
+            **(self.plan or {}),
             **(self.sizing or {}),
             **(self.split or {}),
             "notes": [str(note) for note in self.notes()],

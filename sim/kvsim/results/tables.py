@@ -4,14 +4,18 @@ import html
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from kvsim.config.settings import SETTINGS
 from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.escaping import markdown_text, terminal_text
+from kvsim.results.figures import format_metric, metric_title
 from kvsim.results.grids import aligned, csv_text, markdown_table
+from kvsim.results.slo import read_slo
 from kvsim.results.split_table import readable_rows
+from kvsim.results.verdicts import goal_lines
 from kvsim_base.units import format_bytes, format_flops, format_ms, format_s
 
 
@@ -74,6 +78,7 @@ _COLUMNS = [
     TableColumn("ttft_mean_ms", "TTFT mean", format_ms),
     TableColumn("ttft_p50_ms", "TTFT p50", format_ms),
     TableColumn("ttft_p99_ms", "TTFT p99", format_ms),
+    TableColumn("tpot_mean_ms", "TPOT mean", format_ms),
     TableColumn("session_mean_s", "session mean", format_s),
     TableColumn("session_p50_s", "session p50", format_s),
     TableColumn("session_p99_s", "session p99", format_s),
@@ -91,24 +96,39 @@ _COLUMNS = [
     TableColumn("replica_imbalance", "imbalance", "{:.2f}x".format),
     TableColumn("unservable", "unservable", _COUNT, optional=True),
     TableColumn("overloaded", "overloaded", lambda yes: "yes" if yes else "no", optional=True),
+    TableColumn("gpus", "GPUs", _COUNT),
+    TableColumn("cost_per_hour", "cost/h", "{:,.2f}".format),
+]
+_VERDICTS = [
+    TableColumn("goodput_requests_per_s", "goodput", lambda rate: f"{rate:,.0f}/s" if rate >= 100 else f"{rate:.3g}/s"),
+    TableColumn("slo_missed", "SLO", lambda missed: f"misses {', '.join(missed)}" if missed else "met"),
     TableColumn("error", "status", lambda _: "failed"),
 ]
 
 
-def columns_of(rows: list[Document], leading: Sequence[TableColumn] = ()) -> list[TableColumn]:
-    """Chooses the columns for these rows. The `leading` ones stand between the settings and the figures."""
+def columns_of(rows: list[Document], leading: Sequence[TableColumn] = (), slo: str = "") -> list[TableColumn]:
+    """Chooses the columns for these rows. The `leading` ones stand between the settings and the figures.
+
+    Each figure that `slo` has a target on gets a column.
+    """
     varied = [name for name in SETTINGS if name in rows[0] and name not in ("policy", "capacity")]
+    shown = [column for column in _COLUMNS if any(map(column.has_news, rows))]
+    verdicts = [column for column in _VERDICTS if any(map(column.has_news, rows))]
+    known = {"capacity_bytes", *(column.key for column in shown + verdicts)}
+    targeted = dict.fromkeys(target.metric for target in read_slo(slo).targets) if slo else {}
     return [
         TableColumn("policy", "policy"),
         TableColumn("capacity_bytes", "capacity", format_capacity, otherwise="capacity"),
         *(TableColumn(name, name.replace("_", " "), absent="none") for name in varied),
         *leading,
-        *(column for column in _COLUMNS if any(map(column.has_news, rows))),
+        *shown,
+        *(TableColumn(key, metric_title(key), partial(format_metric, key)) for key in targeted if key not in known),
+        *verdicts,
     ]
 
 
-def cells_of(rows: list[Document], leading: Sequence[TableColumn] = ()) -> list[list[str]]:
-    columns = columns_of(rows, leading)
+def cells_of(rows: list[Document], leading: Sequence[TableColumn] = (), slo: str = "") -> list[list[str]]:
+    columns = columns_of(rows, leading, slo)
     return [[column.title for column in columns], *([column.cell(row) for column in columns] for row in rows)]
 
 
@@ -117,11 +137,12 @@ def table_of(document: Document) -> list[list[str]]:
     rows = document["results"]
     by_capacity_alone = SETTINGS.keys() & rows[0] <= {"policy", "capacity"}
     if "sizing" not in document or not by_capacity_alone or any(row["capacity_bytes"] is None for row in rows):
-        return cells_of(rows)
+        return cells_of(rows, slo=document.get("slo", ""))
     by_capacity: dict[int, dict[str, str]] = {}
     for row in rows:
         saved = row.get("flops_saved", 0) / max(row.get("flops_total", 0), 1)
         cell = "failed" if "error" in row else f"{row['hit_rate']:.2%} / {saved:6.2%}"
+        cell += {None: "", True: " meets SLO", False: " misses SLO"}[row.get("slo_met")]
         by_capacity.setdefault(row["capacity_bytes"], {})[row["policy"]] = cell
     policies = dict.fromkeys(row["policy"] for row in rows)
     return [["capacity", *policies], *([format_capacity(size), *cells.values()] for size, cells in by_capacity.items())]
@@ -138,7 +159,7 @@ def split_tables(document: Document) -> list[SplitTable]:
 
 
 def as_text(document: Document) -> str:
-    around = conventions(document), sizing_lines(document) + failure_lines(document)
+    around = conventions(document) + goal_lines(document), sizing_lines(document) + failure_lines(document)
     before, after = ("\n".join(map(terminal_text, lines)) for lines in around)
     split = ["\n".join([f"{title}:", aligned(cells), *remarks]) for title, cells, remarks in split_tables(document)]
     return "\n\n".join([before, aligned(table_of(document)), *split, after]).rstrip()
@@ -168,7 +189,8 @@ def notebook_table(cells: list[list[str]], lines: list[str]) -> str:
 
 
 def _remarks(document: Document) -> list[str]:
-    return [*sizing_lines(document), *failure_lines(document), *conventions(document), *document["notes"]]
+    stated = conventions(document) + goal_lines(document)
+    return [*sizing_lines(document), *failure_lines(document), *stated, *document["notes"]]
 
 
 def as_csv(document: Document) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kvsim.results.captions import Document
 from kvsim.results.explanation.causes import CAUSES
+from kvsim.results.goals import NO_GOALS, Goals
 from kvsim.results.study import Study
 from kvsim.simulation.result import Result
 from kvsim_base.notes import Note
@@ -24,9 +25,10 @@ class Diagnosis:
     """None where the trace has neither token ids nor text."""
     request: Document | None
     notes: list[Note]
+    goals: Goals = NO_GOALS
 
     def document(self) -> Document:
-        hits, study = self.result.hits, Study(self.trace, [self.result], self.notes).document()
+        hits, study = self.result.hits, Study(self.trace, [self.result], self.notes, self.goals).document()
         return study | {
             "prompt_tokens": hits.prompt_tokens,
             "hit_tokens": hits.hit_tokens,

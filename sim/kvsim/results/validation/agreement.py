@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kvsim.results.captions import Document
+from kvsim.results.goals import NO_GOALS, Goals
 from kvsim.results.study import Study
 from kvsim.results.validation.pairing import Mask, Pairing
 from kvsim_base.notes import Note
@@ -27,13 +28,15 @@ class Agreement:
     hits_are_copied: bool
     """Whether the simulation was made to hit where the server did, so that its hit rate checks nothing."""
     notes: list[Note]
+    goals: Goals = NO_GOALS
 
     def document(self) -> Document:
-        study = Study(self.pairing.trace, [self.pairing.result], self.notes)
+        study = Study(self.pairing.trace, [self.pairing.result], self.notes, self.goals)
         simulation = study.document()
         return {
             "schema": SCHEMA,
             **{key: simulation[key] for key in ("kvsim", "trace", "config", "results")},
+            **self.goals.plain(),
             "figures": self.pairing.figures(),
             "hits_are_copied": self.hits_are_copied,
             "fit": self.fit and self._fit_document(self.fit),

@@ -1,0 +1,58 @@
+"""The keys of a result that a target or a limit can name, and which way each is better."""
+
+import re
+
+from kvsim.deployment.tiers import TIERS
+from kvsim_base.errors import unknown
+from kvsim_base.units import format_ms
+
+TIME = re.compile(r"(ttft|queue|tpot|e2e)_(?:mean|p(100|[1-9]\d?(?:\.\d{1,3})?))_ms")
+"""A time that each request has, and a percentile of it or its mean."""
+_LINKS = [link for tier in TIERS for link in tier.link_names]
+_MORE_IS_BETTER = [
+    *("hit_rate", "ceiling_hit_rate", "hit_tokens", "flops_saved", "resumed_hit_tokens", "prefetched_tokens"),
+    *("requests_per_s", "output_tokens_per_s", "goodput_requests_per_s", "slo_attainment", "sessions_per_hour"),
+    *("requests", "prompt_tokens", "flops_total", "sessions_finished", "state_slots", "gpu_hit_tokens"),
+    *(f"{tier.name}_hit_tokens" for tier in TIERS),
+]
+_LESS_IS_BETTER = [
+    *(f"{time}_{of}_ms" for time in ("ttft", "tpot", "queue") for of in ("mean", "p50", "p99")),
+    *("session_mean_s", "session_p50_s", "session_p99_s"),
+    *("unservable", "preemptions", "swaps", "recomputed_tokens", "hit_tokens_lost", "evicted_blocks"),
+    *("steps", "peak_blocks", "peak_running", "mean_blocks", "mean_running", "replica_imbalance"),
+    *("capacity_blocks", "capacity_bytes", "gpus", "cost_per_hour"),
+    *(f"{link}_{figure}" for link in _LINKS for figure in ("bytes", "link_use")),
+    *(f"{tier.name}_break_even_tokens" for tier in TIERS),
+]
+METRICS = _LESS_IS_BETTER + _MORE_IS_BETTER
+
+
+def metric_name(given: str) -> str:
+    """Checks a name. Besides those listed, any percentile of a request's time is one, as in e2e_p95_ms."""
+    name = given.strip().lower().replace("-", "_")
+    if name not in METRICS and not TIME.fullmatch(name):
+        raise unknown("metric", given.strip(), METRICS, "another percentile, such as ttft_p90_ms or e2e_p95_ms")
+    return name
+
+
+def more_is_better(metric: str) -> bool:
+    return metric in _MORE_IS_BETTER
+
+
+def is_share(metric: str) -> bool:
+    """Tells whether it lies between 0 and 1."""
+    return metric.endswith(("_rate", "_use", "_attainment"))
+
+
+def metric_title(metric: str) -> str:
+    """Names a figure as tables do, as in "TTFT p99"."""
+    words = metric.removesuffix("_ms").split("_")
+    return " ".join(word.upper() if word in ("ttft", "tpot", "slo") else word for word in words)
+
+
+def format_metric(metric: str, value: float) -> str:
+    if is_share(metric):
+        return f"{value:.2%}"
+    if metric.endswith("_ms"):
+        return format_ms(value)
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
