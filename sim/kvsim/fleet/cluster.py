@@ -55,9 +55,18 @@ class Cluster:
         )
 
     def run(self, progress: Callable[[int], None]) -> None:
+        self.start()
+        self.env.run(self.env.process(self._sample(progress)))
+
+    def start(self) -> None:
         self._send(self._clients.opening())
         self.env.process(self._arrivals())
-        self.env.run(self.env.process(self._sample(progress)))
+
+    def run_until(self, time_ns: int) -> None:
+        """In place of `run`, after `start`: goes on to just before the arrivals of an instant, and takes no samples."""
+        self._next_sample_ns = time_ns
+        self._look_ahead()
+        self.env.run(Alarm(self.env, time_ns, _ERRAND_PHASE))
 
     def release_next_turns(self) -> None:
         """Call this when the log has `just_ended` requests."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +13,16 @@ from kvsim.config.settings import SETTINGS
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.fleet.dispatch import ReplicaView
+from kvsim.fleet.past import Rerun, open_past
 from kvsim.fleet.replica import Replica
+from kvsim.fleet.sequential import SequentialFleet
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.garbage import collect_newest, gc_paused
 from kvsim_policies.contract import OfflinePolicy
-from kvsim_traces.blocks import Request
 from kvsim_traces.trace import Column
+
+if TYPE_CHECKING:
+    from kvsim.fleet.cluster import Cluster
 
 Progress = Callable[[int], None]
 """Takes the number of requests done so far."""
@@ -75,8 +79,12 @@ def _ceilings(replay: ReplayInput, scenario: Scenario) -> Column:
 
 def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     assembly, requests = _assembly(replay, scenario), replay.blocks.requests
-    caches = [scenario.engine.cache(assembly, replica) for replica in range(scenario.settings.fleet_size)]
-    serve_all = caches[0].serve_all if len(caches) == 1 else _routed(assembly, caches)
+    caches = _caches(assembly, scenario)
+    serve_all = caches[0].serve_all
+    if len(caches) > 1:
+        fleet = _sequential_fleet(assembly, caches)
+        open_past(fleet.views, lambda: _sequential_rerun(replay, scenario))
+        serve_all = fleet.serve_all
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
         hits += serve_all(requests[start : start + _SLICE_REQUESTS])
@@ -88,32 +96,32 @@ def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> 
     )
 
 
-def _routed(assembly: Assembly, caches: list[PrefixCache]) -> Callable[[list[Request]], list[int]]:
-    dispatcher = assembly.dispatcher([ReplicaView(cache, None) for cache in caches])
+def _caches(assembly: Assembly, scenario: Scenario) -> list[PrefixCache]:
+    return [scenario.engine.cache(assembly, replica) for replica in range(scenario.settings.fleet_size)]
 
-    def serve(request: Request) -> int:
-        assembly.clock.now_ns = request.arrival_ns
-        return caches[dispatcher.dispatch(request, request.arrival_ns)].serve(request)
 
-    # Not `map`, which would take a policy's StopIteration for the end of the requests.
-    return lambda requests: [serve(request) for request in requests]
+def _sequential_fleet(assembly: Assembly, caches: list[PrefixCache]) -> SequentialFleet:
+    views = [ReplicaView(cache, None) for cache in caches]
+    return SequentialFleet(caches, views, assembly.dispatcher(views), assembly.replay.blocks.requests, assembly.clock)
+
+
+def _sequential_rerun(replay: ReplayInput, scenario: Scenario) -> Rerun:
+    assembly = _assembly(replay, scenario)
+    fleet = _sequential_fleet(assembly, _caches(assembly, scenario))
+    return Rerun(fleet.views, fleet.run_until)
 
 
 def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
-    from kvsim.fleet.cluster import SAMPLED, Cluster  # importing SimPy takes as long as several sequential replays
+    from kvsim.fleet.cluster import SAMPLED
 
-    settings, assembly = scenario.settings, _assembly(replay, scenario)
-    log, clock = assembly.log, assembly.clock
-    schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
-    jumps = settings.decode_jump and replay.watched_request is None  # a jump would evict later than its steps do
-    replicas = [Replica(scheduler, assembly.host_cost, clock, jumps) for scheduler in schedulers]
-    dispatcher = assembly.dispatcher([ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas])
-    cluster = Cluster(replicas, dispatcher, replay.blocks.requests, replay.clients(), log, clock)
+    assembly = _assembly(replay, scenario)
+    cluster, replicas, views = _cluster(assembly, scenario)
+    open_past(views, lambda: _serving_rerun(replay, scenario))
     cluster.run(progress)
 
     requests = _recorded(assembly)
     requests["unservable"] = requests["finish_ns"] == NEVER
-    totals = _totals([scheduler.prefix_cache for scheduler in schedulers]) | {
+    totals = _totals([replica.scheduler.prefix_cache for replica in replicas]) | {
         "steps": sum(replica.steps for replica in replicas),
         "peak_blocks": max(replica.peak_blocks for replica in replicas),
         "peak_running": max(replica.peak_running for replica in replicas),
@@ -122,6 +130,24 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     time_ns, *sums = np.array(cluster.samples).T
     timeline = dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True))
     return Outcome(requests, totals, timeline, assembly.evictions)
+
+
+def _cluster(assembly: Assembly, scenario: Scenario) -> tuple["Cluster", list[Replica], list[ReplicaView]]:
+    from kvsim.fleet.cluster import Cluster  # importing SimPy takes as long as several sequential replays
+
+    settings, replay, log, clock = scenario.settings, assembly.replay, assembly.log, assembly.clock
+    schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
+    jumps = settings.decode_jump and replay.watched_request is None  # a jump would evict later than its steps do
+    replicas = [Replica(scheduler, assembly.host_cost, clock, jumps) for scheduler in schedulers]
+    views = [ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas]
+    cluster = Cluster(replicas, assembly.dispatcher(views), replay.blocks.requests, replay.clients(), log, clock)
+    return cluster, replicas, views
+
+
+def _serving_rerun(replay: ReplayInput, scenario: Scenario) -> Rerun:
+    cluster, _, views = _cluster(_assembly(replay, scenario), scenario)
+    cluster.start()
+    return Rerun(views, cluster.run_until)
 
 
 def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:
