@@ -13,7 +13,6 @@ from kvsim.config.settings import SETTINGS
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.fleet.dispatch import ReplicaView
-from kvsim.fleet.past import Rerun, open_past
 from kvsim.fleet.replica import Replica
 from kvsim.fleet.sequential import SequentialFleet
 from kvsim.simulation.scenario import Scenario
@@ -83,7 +82,6 @@ def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> 
     serve_all = caches[0].serve_all
     if len(caches) > 1:
         fleet = _sequential_fleet(assembly, caches)
-        open_past(fleet.views, lambda: _sequential_rerun(replay, scenario))
         serve_all = fleet.serve_all
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
@@ -105,18 +103,11 @@ def _sequential_fleet(assembly: Assembly, caches: list[PrefixCache]) -> Sequenti
     return SequentialFleet(caches, views, assembly.dispatcher(views), assembly.replay.blocks.requests, assembly.clock)
 
 
-def _sequential_rerun(replay: ReplayInput, scenario: Scenario) -> Rerun:
-    assembly = _assembly(replay, scenario)
-    fleet = _sequential_fleet(assembly, _caches(assembly, scenario))
-    return Rerun(fleet.views, fleet.run_until)
-
-
 def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     from kvsim.fleet.cluster import SAMPLED
 
     assembly = _assembly(replay, scenario)
-    cluster, replicas, views = _cluster(assembly, scenario)
-    open_past(views, lambda: _serving_rerun(replay, scenario))
+    cluster, replicas, _ = _cluster(assembly, scenario)
     cluster.run(progress)
 
     requests = _recorded(assembly)
@@ -142,12 +133,6 @@ def _cluster(assembly: Assembly, scenario: Scenario) -> tuple["Cluster", list[Re
     views = [ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas]
     cluster = Cluster(replicas, assembly.dispatcher(views), replay.blocks.requests, replay.clients(), log, clock)
     return cluster, replicas, views
-
-
-def _serving_rerun(replay: ReplayInput, scenario: Scenario) -> Rerun:
-    cluster, _, views = _cluster(_assembly(replay, scenario), scenario)
-    cluster.start()
-    return Rerun(views, cluster.run_until)
 
 
 def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:
