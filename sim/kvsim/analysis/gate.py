@@ -4,59 +4,101 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from kvsim.analysis.points import resolve_all, run_study
+from kvsim.analysis.stored_rows import settings_of_rows
+from kvsim.config.earlier import earlier_values, with_learned_version
 from kvsim.config.inputs import input_files
 from kvsim.config.paths import folder_of, found_from
-from kvsim.config.settings import SETTINGS, Settings
-from kvsim.config.settings.cache import load_policy
-from kvsim.results.baseline import read_baseline
+from kvsim.results.baseline import STORED_TIMES, baseline_rows, read_baseline
+from kvsim.results.figures import TIME
 from kvsim.results.gate import Check
+from kvsim.results.gate.limits import Limits
+from kvsim.results.goals import GOAL_OPTIONS, Goals
+from kvsim.results.provenance import changes_between, provenance_of
+from kvsim.results.slo import Slo
 from kvsim.results.study import Study
-from kvsim.simulation.grid import expand
 from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError
-from kvsim_base.options import UNDECLARED
-from kvsim_policies import POLICIES
+from kvsim_base.options import build
 from kvsim_traces.load import load_trace
 from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate
 
-_MISMATCH = "its settings and its results do not match; save it again with --save-baseline"
+_OF_THE_TARGETS = "goodput_requests_per_s", "slo_attainment"
 
 
 class Rerun:
-    """A baseline that has been read and understood. Nothing long happens until `trace` and `run`."""
+    """A baseline that has been read and understood. Nothing long happens until `trace` and `run`.
 
-    def __init__(self, path: str | os.PathLike[str], updates: bool = False) -> None:
+    `slo` replaces the stored targets, and "none" drops them. With `updates`, no change is a fault.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], limits: Limits, slo: object = None, updates: bool = False) -> None:
         self._path = path
+        self._limits = limits
+        self._updates = updates
         self._stored = read_baseline(path)
         folder = folder_of(path)
         with self._naming_the_baseline():
             self._reading = found_from(folder, {**self._stored.trace.options, "trace": self._stored.trace.paths})
             self._paths = self._reading.pop("trace")
-            earlier = {name: one.before for name, one in SETTINGS.items() if one.before is not UNDECLARED}
-            grid = expand(earlier | found_from(folder, self._stored.settings))
-            if self._stored.learned_version == 1 and not updates:
-                grid = [_with_first_learned(settings) for settings in grid]
-            self._points = resolve_all(_points_of([found_from(folder, row) for row in self._stored.results], grid))
-        self.inputs = input_files(self._paths, self._reading, grid)
+            values = earlier_values() | found_from(folder, self._stored.settings)
+            rows = [found_from(folder, row) for row in self._stored.results]
+            self._grid = settings_of_rows(rows, values, self._stored.result_count)
+            if not updates:
+                self._grid = [with_learned_version(one, self._stored.learned_version) for one in self._grid]
+            self._points = resolve_all(self._grid)
+            self._goals = build(Goals, self._stored.goals)
+        self._before = self._stored.results
+        if slo is not None:
+            self._replace_targets(slo)
+        self._goals.check(self._grid)
+        if not updates:
+            self._refuse_metrics_not_stored()
+        self.inputs = input_files(self._paths, self._reading, self._grid)
         """The files that the comparison reads, without the baseline itself."""
 
-    def trace(self, may_have_changed: bool) -> Trace:
+    def trace(self) -> Trace:
         """Reads or generates the trace, and checks that it is the one that was stored."""
-        stored = self._stored.trace
         with self._naming_the_baseline():
             trace = load_trace(self._paths, **self._reading) if self._paths else generate(**self._reading)
-            if not (may_have_changed or stored.is_of(trace)):
+            if not (self._updates or self._stored.trace.is_of(trace)):
                 raise InputError(f"its trace, {trace.origin.name}, has changed; restore it, or accept it with --update")
         return trace
 
-    def run(self, sweep: Sweep, max_drop: float) -> tuple[Study, Check]:
+    def run(self, sweep: Sweep) -> tuple[Study, Check]:
+        sweep.notes += self._limits.notes()
         with self._naming_the_baseline():
-            study = run_study(sweep, self._points)
-        return study, Check(str(self._path), self._stored.results, study.document(), max_drop)
+            now = provenance_of(self._grid, self._stored.settings)
+            study = run_study(sweep, self._points, self._goals)
+        has_new_trace = self._updates and not self._stored.trace.is_of(study.whole_trace)
+        changes = changes_between(self._stored.provenance, now, self._stored.kvsim, has_new_trace)
+        after = study.document() | {"results": baseline_rows(study)}
+        return study, Check(str(self._path), self._before, after, self._limits, changes, self._updates)
+
+    def _replace_targets(self, given: object) -> None:
+        stored, self._goals = self._goals, dataclasses.replace(self._goals, slo=_read_slo(given))
+        if _caps_on_times(stored) != _caps_on_times(self._goals):  # then other requests count as good
+            self._before = [{key: row[key] for key in row if key not in _OF_THE_TARGETS} for row in self._before]
+
+    def _refuse_metrics_not_stored(self) -> None:
+        """A rule on such a metric could never fail."""
+        targets = self._goals.slo.targets if self._goals.slo else ()
+        for metric in [*(limit.metric for limit in self._limits.named), *(target.metric for target in targets)]:
+            if not any(metric in row for row in self._before):
+                raise InputError(f"{self._path}: {self._why_it_lacks(metric)}")
+
+    def _why_it_lacks(self, metric: str) -> str:
+        if all(settings.mode == "sequential" for settings in self._grid) and TIME.fullmatch(metric):
+            return f"it has no {metric}, as sequential mode has no times; save it again with --mode serving"
+        if metric in _OF_THE_TARGETS:
+            return f"it has no {metric} for these targets; store them first, with --slo and --update"
+        if metric in STORED_TIMES:
+            return f"it is too old to have {metric}; store that first, with --update"
+        if TIME.fullmatch(metric):
+            return f"it has no {metric}; take the mean, p50, p90, p95 or p99, or put it in --slo and --update"
+        return f"none of its results has {metric}; name a metric that they have, or save a comparison that has it"
 
     @contextlib.contextmanager
     def _naming_the_baseline(self) -> Iterator[None]:
@@ -66,29 +108,10 @@ class Rerun:
             raise InputError(f"{self._path}: {error}") from None
 
 
-def _with_first_learned(settings: Settings) -> Settings:
-    """Puts the first version of `learned` in the place of today's, under the same label."""
-    first = {}
-    for name in ("policy", "cpu_policy"):
-        plugin = getattr(settings, name)
-        if type(plugin.prototype).__module__ == POLICIES["learned"].partition(":")[0]:
-            label = f"kvsim_policies.learned.first.policy:Learned:history={plugin.prototype.history}"
-            first[name] = dataclasses.replace(plugin, prototype=load_policy(label).prototype)
-    return dataclasses.replace(settings, **first)
+def _read_slo(given: object) -> Slo | None:
+    slo: Slo | None = GOAL_OPTIONS["slo"].read(None if given == "none" else given)
+    return slo
 
 
-def _points_of(rows: list[dict[str, Any]], grid: list[Settings]) -> list[Settings]:
-    """Finds the settings of each stored row. Defaults differ by engine and GPU, so rows may skip some combinations."""
-    plain = [settings.plain() for settings in grid]
-    varied = [name for name in SETTINGS if name == "policy" or len({values[name] for values in plain}) > 1]
-    by_labels = {tuple(values[name] for name in varied): point for values, point in zip(plain, grid, strict=True)}
-    if any(row.keys() & SETTINGS.keys() != set(varied) for row in rows):
-        raise InputError(_MISMATCH)
-    wanted = [tuple(row[name] for name in varied) for row in rows]
-    if {"engine", "gpu"} & set(varied):
-        is_whole = all({row[name] for row in rows} == {values[name] for values in plain} for name in varied)
-    else:
-        is_whole = set(wanted) >= by_labels.keys()
-    if not is_whole or not set(wanted) <= by_labels.keys():
-        raise InputError(_MISMATCH)
-    return [by_labels[labels] for labels in wanted]
+def _caps_on_times(goals: Goals) -> set[tuple[str, float]] | None:
+    return {(target.time, target.limit) for target in goals.slo.targets if target.time} if goals.slo else None

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kvsim.analysis.gate import Rerun
-from kvsim.api.checking import MAX_DROP, run_check
+from kvsim.api.checking import run_check
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import ERROR, FELL, deliver, show, tell
 from kvsim.results.gate import Check
+from kvsim.results.gate.limits import MAX_DROP, MAX_RISE, read_limits
 from kvsim.results.tables import as_json
 from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.files import append_text, check_outputs, same_file, write_text
@@ -20,26 +21,38 @@ _RENDERERS: dict[str, Callable[[Check], str]] = {
     "json": lambda check: as_json(check.to_dict()),
 }
 _FLAGS = [
-    MAX_DROP,
     Option("update", False, switch, "Store the new results in the baseline.", "Check"),
     format_flag(_RENDERERS),
     Option("markdown", None, text, "Also write Markdown to this file, for a pull request.", "Output"),
     Option("junit", None, text, "Also write JUnit XML to this file.", "Output"),
 ]
+_SLO = Option(
+    "slo", None, text, "Targets in place of the stored ones, as in ttft_p99_ms=2000, or none.", "Check", repeats=True
+)
+_RULES = {option.name: option for option in (MAX_RISE, MAX_DROP, _SLO)}
 
 
-@command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, SWEEP_OPTIONS)
+@command(Argument("baseline", None, "A file from `kvsim compare --save-baseline`."), _FLAGS, _RULES | SWEEP_OPTIONS)
 @resumable()
 def check(
-    baseline: str, max_drop: float, update: bool, format: str, markdown: str | None, junit: str | None, **running: Any
+    baseline: str,
+    update: bool,
+    format: str,
+    markdown: str | None,
+    junit: str | None,
+    max_drop: object = MAX_DROP.default,
+    max_rise: str | None = None,
+    slo: str | None = None,
+    **running: Any,
 ) -> int:
-    """Run a saved comparison again, and fail if a rate fell.
+    """Run a saved comparison again, and fail if it got worse.
 
-    Exits with 1 if a hit rate or FLOPs saved fell, and with 2 on any error, such as a changed trace or a failed policy.
+    Exits with 1 if a hit rate or FLOPs saved fell, a metric broke its limit, or a target that was met no longer is.
+    Exits with 2 on any error, such as a changed trace or a failed policy.
     """
-    rerun = Rerun(baseline, update)
+    rerun = Rerun(baseline, read_limits(max_drop, max_rise), slo, update)
     check_outputs([markdown, junit], [baseline, *rerun.inputs])
-    fresh, result = run_check(rerun, max_drop, update, running)
+    fresh, result = run_check(rerun, running)
     document = result.to_dict()
 
     def store() -> None:

@@ -35,7 +35,7 @@ GUIDES = {
         ("trace.jsonl --policy 'flop-efficiency:alpha=0..8'",),
         "policy metric trials fit_share capacity model mode limit format",
     ),
-    "check": Guide(("base.json --max-drop 0.5", "base.json --update")),
+    "check": Guide(("base.json --max-drop 0.5 --max-rise ttft_p99_ms=10%", "base.json --update")),
     "validate": Guide(
         ("result.json --server serve.sh", "result.json --server serve.sh --fit host.json"),
         "server fit host model gpu tp capacity replicas format report",

@@ -7,10 +7,17 @@ from typing import Any
 
 import msgspec
 
+from kvsim.config.earlier import LEARNED_VERSION
 from kvsim.config.paths import folder_of, relative_to
 from kvsim.config.settings import SETTINGS
 from kvsim.config.version import VERSION
+from kvsim.results.captions import Document
+from kvsim.results.figures import METRICS, TIME
+from kvsim.results.goals import counted_times
+from kvsim.results.provenance import Provenance, provenance_of
+from kvsim.results.slo import statistic
 from kvsim.results.study import Study
+from kvsim.simulation.result import Result
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_version, write_text
 from kvsim_base.json_files import read_object
@@ -19,8 +26,10 @@ from kvsim_traces.attributes import ATTRIBUTES
 from kvsim_traces.trace import Trace
 
 FORMAT_VERSION = 1
-LEARNED_VERSION = 2
 _GATED = "hit_tokens", "prompt_tokens", "flops_saved", "flops_total"
+STORED_TIMES = [
+    f"{time}_{of}_ms" for time in ("ttft", "tpot", "queue", "e2e") for of in ("mean", "p50", "p90", "p95", "p99")
+]
 
 
 class StoredTrace(msgspec.Struct, omit_defaults=True):
@@ -63,6 +72,21 @@ class Baseline(msgspec.Struct):
     results: list[dict[str, Any]]
     learned_version: int = 1
     """The version of the `learned` policy at the time. The first release did not store it."""
+    goals: dict[str, str] = {}
+    """The targets and the prices, as their flags take them."""
+    result_count: int | None = None
+    """Tells rows that skip combinations of the settings from rows that were lost. Early baselines lack it."""
+    provenance: Provenance | None = None
+    """Early baselines lack it."""
+
+
+def baseline_rows(study: Study) -> list[Document]:
+    """Returns the study's rows with more percentiles, since a limit is chosen only after the baseline is stored."""
+    rows = study.rows()
+    for point, row in zip(study.points, rows, strict=True):
+        if isinstance(point, Result) and point.error is None and (times := counted_times(study.whole_trace, point)):
+            row |= {metric: statistic(metric, times) for metric in STORED_TIMES if metric not in row}
+    return rows
 
 
 def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
@@ -84,8 +108,12 @@ def save_baseline(study: Study, path: str | os.PathLike[str]) -> None:
     values = relative_to(
         folder, {name: values if len(values) > 1 else values[0] for name, values in study.values.items()}
     )
-    rows = {json.dumps(row): relative_to(folder, row) for row in study.rows()}  # a value listed twice is run once
-    baseline = Baseline(FORMAT_VERSION, VERSION, trace, values, list(rows.values()), LEARNED_VERSION)
+    # A value that is listed twice is run once.
+    rows = list({json.dumps(row): relative_to(folder, row) for row in baseline_rows(study)}.values())
+    provenance = provenance_of((point.settings for point in study.points), values)
+    baseline = Baseline(
+        FORMAT_VERSION, VERSION, trace, values, rows, LEARNED_VERSION, study.goals.plain(), len(rows), provenance
+    )
     write_text(path, json.dumps(msgspec.to_builtins(baseline), indent=1) + "\n")
 
 
@@ -102,4 +130,7 @@ def read_baseline(path: str | os.PathLike[str]) -> Baseline:
             raise source.error(f"result {number} lacks one of {', '.join(_GATED)}; save it again with --save-baseline")
         if any(isinstance(value, list | dict) for name, value in row.items() if name in SETTINGS):
             raise source.error(f"result {number} has several values for a setting; save it again with --save-baseline")
+        for name, value in row.items():
+            if (name in METRICS or TIME.fullmatch(name)) and not isinstance(value, int | float | None):
+                raise source.error(f"the {name} of result {number} is no number; save it again with --save-baseline")
     return baseline
