@@ -71,5 +71,5 @@ def test_warmup_is_left_out():
 def test_overload_is_reported_with_advice_that_cures_it():
     trace = trace_of([row([index], out=10, at=20 * index) for index in range(200)])
     setup = {"step_ms": 10, "max_num_seqs": 1, "async_scheduling": False}
-    assert "Lower --speedup to about 0.2" in " ".join(kvsim.compare(trace, "lru", **setup).notes)
-    assert not run(trace, speedup=0.2, **setup)[0]["overloaded"]
+    assert "--load 0.7`" in " ".join(kvsim.compare(trace, "lru", **setup).notes)
+    assert not run(trace, load=0.7, **setup)[0]["overloaded"]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kvsim.analysis.load import on_a_fleet_that_fits
 from kvsim.results import tables
 from kvsim.results.baseline import save_baseline
 from kvsim.results.study import Study
@@ -29,8 +30,11 @@ Path = str | os.PathLike[str]
 class Comparison:
     """What `compare` and `curve` return: a row for each combination of settings."""
 
-    def __init__(self, study: Study, sweep: Sweep | None = None, inputs: Iterable[str] = ()) -> None:
+    def __init__(
+        self, study: Study, sweep: Sweep | None = None, inputs: Iterable[str] = (), needs_fitting: bool = False
+    ) -> None:
         self._study = study
+        self._needs_fitting = needs_fitting
         self._running = sweep.running if sweep else SweepOptions()
         self._inputs = list(inputs)
 
@@ -90,6 +94,7 @@ class Comparison:
         from kvsim.results.report import render_report
 
         check_writable(path, self._inputs)
+        self._add_fitting()
         conclusions = conclude(self._study, Sweep(self._study.whole_trace, self._running))
         write_text(path, render_report(self._study, conclusions))
 
@@ -99,10 +104,21 @@ class Comparison:
         save_baseline(self._study, path)
 
     def __repr__(self) -> str:
-        return tables.as_text(self.to_dict())
+        return tables.as_text(self._for_people())
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self.to_dict())
+        return tables.as_html(self._for_people())
+
+    def _for_people(self) -> dict[str, Any]:
+        """Returns the document, and under `fitting` that of a fleet that fits, where the study needs one."""
+        self._add_fitting()
+        return self.to_dict() | ({"fitting": self._study.fitting.document()} if self._study.fitting else {})
+
+    def _add_fitting(self) -> None:
+        """It takes further simulations, so it waits until a table or a report asks."""
+        if self._needs_fitting:
+            self._study.fitting = on_a_fleet_that_fits(Sweep(self._study.whole_trace, self._running), self._study)
+            self._needs_fitting = False
 
     def _identity(self, result: Result) -> dict[str, Any]:
         identity = {"policy": result.settings.policy.label, "capacity_blocks": result.scenario.capacity_blocks}

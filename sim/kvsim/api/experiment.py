@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from kvsim.analysis.load import at_their_loads
 from kvsim.analysis.points import resolve_all, run_study
 from kvsim.analysis.sizing import capacity_range, sizing_rows
 from kvsim.api.comparison import Comparison
@@ -30,6 +31,8 @@ from kvsim_traces.workloads import generate
 TARGET = Option("target", None, number(1e-6, 1), "Size each policy's cache for this share of the ceiling.", "Curve")
 POINTS = Option("points", 12, integer(2, 1000), "How many capacities, unless --capacity lists them.", "Curve")
 SERVER = Option("server", None, text, "A vLLM or SGLang launch line, or a script with one. Other flags win.", "Server")
+_SIZES = {"replicas", "dp", "prefill_replicas", "speedup", "load", "sessions"}
+"""With any of these, a user has chosen how large or how busy the fleet is."""
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -60,6 +63,9 @@ class Experiment:
         self._reading = {name: value for name, value in options.items() if name in READING and name not in SETTINGS}
         goals = {name: value for name, value in options.items() if name in GOAL_OPTIONS}
         given = {name: value for name, value in options.items() if name not in running | self._reading | goals}
+        if "load" in given and (rival := given.keys() & {"speedup", "sessions"}):
+            raise InputError(f"--load and --{rival.pop()} both set how busy the fleet is; keep one")
+        self._chose_size = not _SIZES.isdisjoint(launch.settings | given)
         self._grid = expand(self.defaults | launch.settings | given)
         self._points = resolve_all(self._grid)
         self.goals = build(Goals, goals)
@@ -84,10 +90,11 @@ class Experiment:
         if split:
             replay_input = sweep.runner.replay_input
             study.add_split(split, lambda result: ceiling_tokens(replay_input(result.settings), result.scenario))
-        return Comparison(study, sweep, self.inputs)
+        is_swamped = bool(study.succeeded) and all(result.is_overloaded for result in study.succeeded)
+        return Comparison(study, sweep, self.inputs, needs_fitting=is_swamped and not self._chose_size)
 
     def _study(self, sweep: Sweep) -> Study:
-        return run_study(sweep, self._points, self.goals)
+        return run_study(sweep, at_their_loads(sweep, self._points), self.goals)
 
     def _sweep(self) -> Sweep:
         """Gets the trace, and prepares to run on it."""
@@ -119,7 +126,7 @@ class CurveExperiment(Experiment):
             possible = [point.settings for point in points if isinstance(point, Scenario)]
             sizes = capacity_range(sweep, possible, self._count)
             points = resolve_all(settings.changed(capacity=size) for size in sizes for settings in self._grid)
-        study = run_study(sweep, points, self.goals)
+        study = run_study(sweep, at_their_loads(sweep, points), self.goals)
         sizing = sizing_rows(sweep, study, self._target) if self._target else []
         study.sizing = {"target": self._target, "sizing": sizing}
         return study

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from kvsim.analysis.load import at_its_load
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.experiment import Experiment
 from kvsim.sweep import SWEEP_OPTIONS
@@ -33,5 +34,6 @@ class SingleRun(Experiment):
     def load(self) -> tuple[Trace, list[Note]]:
         """Gets the trace, and the notes that the user is due so far."""
         sweep = self._sweep()
+        self.settings = at_its_load(sweep, self.settings)
         plugins = self.settings.plugins()
         return sweep.runner.trace, sweep.notes + [warning(text) for plugin in plugins for text in plugin.warnings]

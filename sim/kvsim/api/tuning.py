@@ -7,6 +7,7 @@ import html
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
+from kvsim.analysis.load import at_its_load
 from kvsim.analysis.tuning.search import SearchOptions, tune_policy
 from kvsim.analysis.tuning.space import Space
 from kvsim.api.comparing import COMPARE_OPTIONS
@@ -60,7 +61,7 @@ class _TuningExperiment(Experiment):
             raise InputError("tuning is for one setup; give each setting one value")
         sweep = self._sweep()
         running, sweep.running = sweep.running, dataclasses.replace(sweep.running, progress=False)  # one bar is enough
-        found = tune_policy(sweep, self._grid[0], space, options, running.progress)
+        found = tune_policy(sweep, at_its_load(sweep, self._grid[0]), space, options, running.progress)
         found.test.goals = self.goals
         return Tuning(found, Comparison(found.test, sweep, self.inputs))
 

@@ -107,7 +107,8 @@ def _deliver(comparison: Comparison, outputs: Outputs) -> int:
         (outputs.plots, lambda _: _write_plots(comparison, _plot_files(outputs))),
         (outputs.report, comparison.report),
     ]
-    printed = [lambda: show(RENDERERS[outputs.format](comparison.to_dict())), lambda: tell(*comparison._study.notes())]
+    document = comparison.to_dict if outputs.format in ("json", "csv") else comparison._for_people
+    printed = [lambda: show(RENDERERS[outputs.format](document())), lambda: tell(*comparison._study.notes())]
     status = deliver([*printed, *(partial(write, path, writer) for path, writer in files if path)])
     if written:
         tell(f"Wrote {', '.join(written)}.")

@@ -6,10 +6,12 @@ from typing import Any
 from kvsim.config.version import VERSION
 from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document
+from kvsim.results.command_line import command_line, values_in, without_defaults
 from kvsim.results.goals import NO_GOALS, Goals
 from kvsim.results.hints import derived_hints, hint_warnings
 from kvsim.results.tables import format_capacity
 from kvsim.results.trace_summary import notes_of
+from kvsim.simulation.overload import COMFORTABLE_LOAD, OVERLOADED, overloaded
 from kvsim.simulation.result import Impossible, Result
 from kvsim.simulation.split import Split
 from kvsim_base.notes import Level, Note
@@ -43,8 +45,7 @@ class Study:
         self.fitting: Study | None = None
         """If every row is overloaded on a fleet that the user did not choose: the same on one that fits."""
         self._sweep_notes = list(notes)
-        plain = [point.settings.plain() for point in points]
-        self.values = {name: distinct(row[name] for row in plain) for name in plain[0]}
+        self.values = values_in(point.settings for point in points)
         self.varied = [name for name, values in self.values.items() if len(values) > 1 and name != "policy"]
         self.trace = trace.head(None if None in self.values["limit"] else max(self.values["limit"]))
 
@@ -97,7 +98,32 @@ class Study:
                 notes.append(Note(point.error, Level.ERROR))
             else:
                 notes += point.scenario.notes + point.notes
-        return distinct(notes)
+        return [self._on_overload() if note == OVERLOADED else note for note in distinct(notes)]
+
+    def command(self, **more: object) -> str:
+        """Returns the command line that gives this study, with these flags too."""
+        more = self.goals.plain() | more
+        if self.plan:
+            return command_line("plan", self.whole_trace, self.plan["searched"], more)
+        values = without_defaults(self.values)
+        if "load" in values | more:
+            values.pop("speedup", None)  # it follows from the load
+        if self.split:
+            values["by"] = self.split["by"]
+        if self.sizing:  # a curve's default mode is another
+            values |= {"mode": self.values["mode"]} | ({"target": [t]} if (t := self.sizing["target"]) else {})
+        return command_line("curve" if self.sizing else "compare", self.whole_trace, values, more)
+
+    def _on_overload(self) -> Note:
+        is_general = all(result.is_overloaded for result in self.succeeded)
+        which = "the setup is" if is_general else "the rows so marked are"
+        if self.plan:
+            return overloaded(which, "")
+        fleet = "`kvsim plan --slo TARGETS` finds the fleet that this traffic needs."
+        if not self.trace.duration_s:
+            return overloaded(which, f"They all arrive at once, so raise --replicas. {fleet}")
+        slower = self.command(load=COMFORTABLE_LOAD).replace("\n", " && ")
+        return overloaded(which, f"To compare at a rate that the setup sustains, run `{slower}`. {fleet}")
 
     def document(self) -> Document:
         config = {name: values if len(values) > 1 else values[0] for name, values in self.values.items()}

@@ -12,6 +12,7 @@ from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
 from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.figures import format_metric, metric_title
+from kvsim.results.fitting import fitting_label
 from kvsim.results.grids import aligned, csv_text, markdown_table
 from kvsim.results.slo import read_slo
 from kvsim.results.split_table import readable_rows
@@ -53,8 +54,8 @@ class TableColumn:
         return self.show(self.value(row))
 
 
-class SplitTable(NamedTuple):
-    """The results for each value of an attribute, as cells."""
+class FurtherTable(NamedTuple):
+    """A table that follows the main one."""
 
     title: str
     cells: list[list[str]]
@@ -148,35 +149,43 @@ def table_of(document: Document) -> list[list[str]]:
     return [["capacity", *policies], *([format_capacity(size), *cells.values()] for size, cells in by_capacity.items())]
 
 
-def split_tables(document: Document) -> list[SplitTable]:
+def split_tables(document: Document) -> list[FurtherTable]:
     """Lays out what `--by` found. The list is empty without it."""
     if not document.get("split"):
         return []
     rows, remarks = readable_rows(document)
     names = [TableColumn(name, name.replace("_", " "), absent="(none)") for name in document["by"]]
     sizes = [TableColumn("requests", "requests", _COUNT), TableColumn("prompt_tokens", "prompt tokens", _COUNT)]
-    return [SplitTable(f"By {' and '.join(name.title for name in names)}", cells_of(rows, names + sizes), remarks)]
+    return [FurtherTable(f"By {' and '.join(name.title for name in names)}", cells_of(rows, names + sizes), remarks)]
+
+
+def further_tables(document: Document) -> list[FurtherTable]:
+    if not (fitting := document.get("fitting")):
+        return split_tables(document)
+    return [*split_tables(document), FurtherTable(fitting_label(fitting).removesuffix("."), table_of(fitting), [])]
 
 
 def as_text(document: Document) -> str:
     around = conventions(document) + goal_lines(document), sizing_lines(document) + failure_lines(document)
     before, after = ("\n".join(map(terminal_text, lines)) for lines in around)
-    split = ["\n".join([f"{title}:", aligned(cells), *remarks]) for title, cells, remarks in split_tables(document)]
-    return "\n\n".join([before, aligned(table_of(document)), *split, after]).rstrip()
+    further = ["\n".join([f"{title}:", aligned(cells), *remarks]) for title, cells, remarks in further_tables(document)]
+    return "\n\n".join([before, aligned(table_of(document)), *further, after]).rstrip()
 
 
 def as_markdown(document: Document) -> str:
     parts, remarks = [markdown_table(table_of(document))], _remarks(document)
-    for split in split_tables(document):
-        parts += [f"{split.title}:", markdown_table(split.cells)]
-        remarks = split.remarks + remarks
+    for table in further_tables(document):
+        parts += [f"{table.title}:", markdown_table(table.cells)]
+        remarks = table.remarks + remarks
     return "\n\n".join([*parts, "\n".join(f"- {markdown_text(line)}" for line in remarks)])
 
 
 def as_html(document: Document) -> str:
     """Renders the table for a notebook's cell."""
-    split = [notebook_table(cells, remarks) for _, cells, remarks in split_tables(document)]
-    return "".join([notebook_table(table_of(document), _remarks(document)), *split])
+    parts = [notebook_table(table_of(document), _remarks(document))]
+    for title, cells, remarks in further_tables(document):
+        parts += [f"<p>{html.escape(title)}:</p>", notebook_table(cells, remarks)]
+    return "".join(parts)
 
 
 def notebook_table(cells: list[list[str]], lines: list[str]) -> str:

@@ -175,6 +175,10 @@ class Result:
         return self.measured.hits
 
     @property
+    def is_overloaded(self) -> bool:
+        return self.measured.serving is not None and self.measured.serving.overloaded
+
+    @property
     def requests(self) -> dict[str, Column]:
         return self.outcome.requests if self.outcome else {}
 

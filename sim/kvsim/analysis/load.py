@@ -1,0 +1,79 @@
+"""The rate that a setup sustains, and the fleet that sustains a trace. Both are judged under LRU."""
+
+import math
+from functools import partial
+
+from kvsim.analysis.bisection import fewest_replicas, highest_speedup, side_by_side
+from kvsim.analysis.points import Point, resolve, run_points
+from kvsim.config.settings import Settings
+from kvsim.results.study import Study
+from kvsim.simulation.overload import COMFORTABLE_LOAD
+from kvsim.simulation.result import Impossible, Result
+from kvsim.simulation.scenario import Scenario
+from kvsim.sweep import Sweep
+from kvsim_base.errors import InputError
+from kvsim_base.notes import Note
+
+_FLEETS = range(2, 257)
+_NO_HIGHEST_RATE = {
+    0: "--load finds no rate at which this setup keeps up, as too many requests arrive at once; raise --replicas",
+    math.inf: "--load finds no rate at which so few requests overload this setup; give a --speedup instead",
+}
+
+
+def at_their_loads(sweep: Sweep, points: list[Point]) -> list[Point]:
+    """Gives each point that has a `load` the speedup that it stands for."""
+    loaded = [point for point in points if isinstance(point, Scenario) and _has_load(point.settings)]
+    references = {_key(reference): reference for reference in (_under_lru(point.settings) for point in loaded)}
+    searches = [highest_speedup(settings, stride=3) for settings in references.values()]
+    found = side_by_side(partial(_keep_up, sweep, "Finding the highest rate"), searches)
+    highest = dict(zip(references, found, strict=True))
+    if len(rates := sorted(set(found) - _NO_HIGHEST_RATE.keys())) == 1:
+        sweep.notes.append(Note(f"Under LRU this setup sustains arrivals up to --speedup {rates[0]:g}."))
+    elif rates:
+        sweep.notes.append(Note("--load is a share of each setup's own highest rate, so the rows differ in speedup."))
+
+    def scaled(settings: Settings) -> Point:
+        speedup = highest[_key(_under_lru(settings))]
+        if speedup in _NO_HIGHEST_RATE:
+            return Impossible(settings, _NO_HIGHEST_RATE[speedup])
+        return resolve(settings.changed(speedup=f"{speedup * (settings.load or 1):.3g}"))
+
+    return [scaled(point.settings) if point in loaded else point for point in points]
+
+
+def at_its_load(sweep: Sweep, settings: Settings) -> Settings:
+    (point,) = at_their_loads(sweep, [Scenario(settings)])
+    if isinstance(point, Impossible):
+        raise InputError(point.error)
+    return point.settings
+
+
+def on_a_fleet_that_fits(sweep: Sweep, study: Study) -> Study | None:
+    """Repeats a study on the fewest replicas that carry its trace with room to spare, in each of its setups."""
+    references = {_key(one): one for one in (_under_lru(result.settings) for result in study.succeeded)}
+    busier = [one.changed(speedup=one.speedup / COMFORTABLE_LOAD) for one in references.values()]
+    searches = [fewest_replicas(settings, _FLEETS) for settings in busier]
+    counts = side_by_side(partial(_keep_up, sweep, "Finding a fleet that fits"), searches)
+    if None in counts:
+        return None
+    points = [resolve(result.settings.changed(replicas=max(filter(None, counts)))) for result in study.succeeded]
+    fitting = Study(study.whole_trace, run_points(sweep, points, "Simulating a fleet that fits"), goals=study.goals)
+    return fitting if fitting.succeeded else None
+
+
+def _has_load(settings: Settings) -> bool:
+    return settings.load is not None and settings.mode == "serving"
+
+
+def _under_lru(settings: Settings) -> Settings:
+    return settings.changed(policy="lru", cpu_policy="lru", load=None)
+
+
+def _key(settings: Settings) -> str:
+    return repr(settings.plain())
+
+
+def _keep_up(sweep: Sweep, label: str, tried: list[Settings]) -> list[bool]:
+    rows = run_points(sweep, list(map(resolve, tried)), label)
+    return [isinstance(row, Result) and row.error is None and not row.is_overloaded for row in rows]
