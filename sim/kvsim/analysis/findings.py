@@ -4,16 +4,17 @@ from kvsim.analysis.hints_worth import hints_worth
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import Search, search
 from kvsim.results.captions import Document
+from kvsim.results.cheapest import choices, in_focus
 from kvsim.results.differences import (
     MATTERS_POINTS,
     Difference,
     best_online,
     by_setup,
     difference,
+    is_lru,
     is_offline,
     is_online,
     lru_among,
-    most_telling,
 )
 from kvsim.results.explanation.tables import break_sentence, place_of
 from kvsim.results.hints import derived_hints
@@ -50,6 +51,8 @@ class Findings:
         for group, lru in zip(lacking, self._run_as("lru", [group[0] for group in lacking]), strict=True):
             if lru is not None:
                 group.append(lru)
+        self.focus, self._why_in_focus = in_focus(study, self.groups) if self.groups else ([], "")
+        """The rows of the setup that the answer is about."""
 
     def against_lru(self, result: Result) -> Difference | None:
         group = next((group for group in self.groups if result in group), [])
@@ -60,7 +63,7 @@ class Findings:
         """Returns the answer as sentences, of which the first is the headline. `explanation` is of the best row."""
         if explanation is None:
             return ["Every simulation failed.", "The notes below say why."]
-        group = most_telling(self.groups)
+        group = self.focus
         best = best_online(group)
         worth = hints_worth(self._study, [result for group in self.groups for result in group])
         if worth and not is_online(best):
@@ -90,6 +93,11 @@ class Findings:
             return ["No policy can help: the trace shows no shared prefix.", *self._between_setups()]
         if len(self._study.values["policy"]) == 1 and (between := self._between_setups()):
             return [*between, f"An unlimited cache would hit {best.hits.ceiling_hit_rate:.1%}."]
+        if len(self._study.values["policy"]) == 1 and is_lru(best) and choices(self._study):
+            return [
+                f"At {self._study.setup(best) or 'this setup'}, LRU hits {best.hits.hit_rate:.1%}.",
+                *self._headroom(best, group),
+            ]
         return self._on_policies(best, group) + self._headroom(best, group) + self._between_setups()
 
     def _on_policies(self, best: Result, group: list[Result]) -> list[str]:
@@ -98,7 +106,7 @@ class Findings:
             return [f"{name} hits the most, {best.hits.hit_rate:.1%}."]
         place = f"At {self._study.setup(best) or format_capacity(best.scenario.capacity_bytes)}"
         if len(self.groups) > 1:
-            place += f", where policy matters most of {len(self.groups)} setups"
+            place += f", {self._why_in_focus}"
         lru_rate = f"{lru.hits.hit_rate:.1%}"
         if gain is None:
             online = list(filter(is_online, group))
@@ -144,6 +152,8 @@ class Findings:
 
     def _between_setups(self) -> list[str]:
         if len(self.groups) == 1 or set(self._study.varied) <= {"capacity", "hints"}:
+            return []
+        if choices(self._study):  # the most hits are no reason to pay for more
             return []
         unhinted = [result for result in self._study.succeeded if not derived_hints(result.settings)]
         if not (online := list(filter(is_online, unhinted)) or unhinted):

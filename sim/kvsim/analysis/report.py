@@ -4,7 +4,7 @@ from kvsim.analysis.explanation.explain import diagnose
 from kvsim.analysis.findings import Findings
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import capacity_range
-from kvsim.results.differences import Conclusions, best_online, most_telling
+from kvsim.results.differences import Conclusions, best_online, name_of
 from kvsim.results.study import Study
 from kvsim.simulation.result import Result
 from kvsim.sweep import Sweep
@@ -13,11 +13,12 @@ _CURVE_POINTS = 7
 
 
 def conclude(study: Study, sweep: Sweep) -> Conclusions:
+    study = study.fitting or study
     findings = Findings(study, sweep)
     gaps = [findings.against_lru(point) if isinstance(point, Result) else None for point in study.points]
-    best = best_online(most_telling(findings.groups)) if findings.groups else None
+    best = best_online(findings.focus) if findings.focus else None
     explanation = diagnose(study.trace, best).document() if best else None
-    explained = ", ".join(filter(None, [best.settings.policy.label, study.setup(best)])) if best else ""
+    explained = name_of(study, best) if best else ""
     return Conclusions(findings.answer(explanation), gaps, _curves(study, findings, sweep), explanation, explained)
 
 
@@ -25,7 +26,7 @@ def _curves(study: Study, findings: Findings, sweep: Sweep) -> Study:
     """Runs the policies in one cache over the trace's whole range, unless the study has enough capacities."""
     if len(study.values["capacity"]) > 3 or not findings.groups:
         return study
-    setups = [result.settings.basic() for result in most_telling(findings.groups) if result in study.results]
+    setups = [result.settings.basic() for result in findings.focus if result in study.results]
     capacities = capacity_range(sweep, setups, _CURVE_POINTS)
     points = [resolve(settings.changed(capacity=capacity)) for capacity in capacities for settings in setups]
     return Study(study.whole_trace, run_points(sweep, points, "Drawing capacity curves"))

@@ -32,12 +32,13 @@ _SHADES = "#33415C", "#7D8FB3", "#C9D1E3", "#F0F0F0"  # for parts of a whole, wh
 _WIDTH_IN = 5.0  # still legible when a phone scales it down
 _STYLE: Any = {
     "font.size": 10,
+    "axes.axisbelow": True,
     "axes.titlesize": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "grid.color": "#E4E4E4",
     "legend.frameon": False,
-    "legend.fontsize": 9,
+    "legend.fontsize": 10,
     "text.parse_math": False,  # a policy's name stays text
     "svg.hashsalt": "kvsim",
 }
@@ -72,7 +73,7 @@ def lines(
     log_x: Callable[[float], str] | None = None,
 ) -> Chart:
     """`log_x` words the ticks of a logarithmic axis."""
-    with with_legend(title, [look for look, _, _ in series]) as (figure, axes):
+    with with_legend(title, [(look.label, line_style(look)) for look, _, _ in series]) as (figure, (axes,)):
         for number, (look, xs, ys) in enumerate(series):
             every = 1 if len(xs) <= 16 else (number * len(xs) // 6 // len(series), len(xs) // 6)
             axes.plot(xs, ys, markevery=every, **line_style(look))
@@ -89,21 +90,24 @@ def line_style(look: Look) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def with_legend(title: str, looks: Sequence[Look], height_in: float = 3.3) -> Iterator[tuple[Chart, Axes]]:
-    """Gives axes to draw on. The figure grows with the legend below them, so that no entry is small or cut."""
-    labels = [_wrapped(look.label, 48) for look in looks]
-    columns = max(min(58 // (max(map(len, labels), default=0) + 9), 4), 1)
+def with_legend(
+    title: str, entries: Sequence[tuple[str, dict[str, Any]]], panels: int = 1
+) -> Iterator[tuple[Chart, list[Axes]]]:
+    """Gives panels to draw on. The figure grows with the legend below them, so that no entry is small or cut."""
+    labels = [_wrapped(label, 46) for label, _ in entries]
+    columns = max(min(62 // (max(map(len, labels), default=0) + 8), 4), 1)
     text_lines = sum(label.count("\n") + 1 for label in labels)
-    with _axes(title, height_in + 0.2 * -(-text_lines // columns)) as (figure, axes):
-        yield figure, axes
-        handles = [Line2D([], [], **line_style(look)) for look in looks]
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=4, columnspacing=1.2)
+    with _figure(title, 1.1 + 2.2 * panels + 0.22 * -(-text_lines // columns)) as figure:
+        yield figure, list(figure.subplots(panels, sharex=True, squeeze=False)[:, 0])
+        handles = [Line2D([], [], **style) for _, style in entries]
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=3.2, columnspacing=1)
 
 
 def parity(title: str, x_label: str, y_label: str, look: Look, xs: Any, ys: Any) -> Chart:
     """Draws a dot for each pair of positive values, on equal logarithmic axes, and the line where they agree."""
     limits = min(xs.min(), ys.min()) / 1.15, max(xs.max(), ys.max()) * 1.15
-    with _axes(title, 3.5) as (figure, axes):
+    with _figure(title, 3.5) as figure:
+        axes = figure.add_subplot()
         axes.plot(limits, limits, ":", color="#555555", linewidth=1.2)
         opacity = float(np.clip(200 / len(xs), 0.15, 0.8))
         axes.plot(xs, ys, ".", color=look.colour, alpha=opacity, markeredgewidth=0, rasterized=True)
@@ -133,7 +137,7 @@ def stacked_bars(title: str, x_label: str, looks: Sequence[Look], parts: dict[st
                 drawn, texts, label_type="center", fontsize=8, color="white" if shade == _SHADES[0] else "black"
             )
             left += values
-        figure.legend(loc="outside lower center", ncols=len(parts), columnspacing=1, handlelength=1.2)
+        figure.legend(loc="outside lower center", ncols=len(parts), columnspacing=0.8, handlelength=1, fontsize=9)
     return figure
 
 
@@ -155,18 +159,19 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def _axes(title: str, height_in: float) -> Iterator[tuple[Chart, Axes]]:
+def _figure(title: str, height_in: float) -> Iterator[Chart]:
     with matplotlib.rc_context(_STYLE):
         figure = Chart(figsize=(_WIDTH_IN, height_in), layout="constrained")
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
-        yield figure, figure.add_subplot(axisbelow=True)
+        yield figure
 
 
 @contextlib.contextmanager
 def _rows(title: str, x_label: str, looks: Sequence[Look], legend_in: float) -> Iterator[tuple[Chart, Axes]]:
     labels = [_wrapped(look.label, 26) for look in looks]
     row_in = 0.26 + 0.14 * max(label.count("\n") for label in labels)
-    with _axes(title, 1.1 + legend_in + row_in * len(looks)) as (figure, axes):
+    with _figure(title, 1.1 + legend_in + row_in * len(looks)) as figure:
+        axes = figure.add_subplot()
         axes.set_yticks(range(len(looks)), labels, fontsize=9)
         axes.set(xlabel=x_label, ylim=(len(looks) - 0.5, -0.5))
         axes.grid(axis="x")

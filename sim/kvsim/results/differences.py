@@ -36,10 +36,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class Conclusions:
-    """What a report says beyond the rows of its study."""
+    """What a report says beyond the rows of its study, or of the fleet that fits if the study has one."""
 
     answer: list[str]
-    """Sentences, of which the first is the headline."""
+    """Sentences on the policies, of which the first is their headline."""
     against_lru: list[Difference | None]
     """One for each point of the study."""
     curves: Study
@@ -89,8 +89,17 @@ def by_setup(study: Study) -> list[list[Result]]:
     return list(groups.values())
 
 
+def name_of(study: Study, result: Result) -> str:
+    """Words what tells a row from the others."""
+    return ", ".join(filter(None, [result.settings.policy.label, study.setup(result)]))
+
+
+def is_lru(result: Result) -> bool:
+    return type(result.settings.policy.prototype) is Lru
+
+
 def lru_among(group: list[Result]) -> Result | None:
-    return next((result for result in group if type(result.settings.policy.prototype) is Lru), None)
+    return next(filter(is_lru, group), None)
 
 
 def best_online(group: list[Result]) -> Result:

@@ -1,19 +1,20 @@
 """What is plotted. Each kind is a method, which returns None where the study has nothing to show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from kvsim.results import chart, differences
 from kvsim.results.chart import Chart, Look
+from kvsim.results.cheapest import in_focus
+from kvsim.results.cost_plot import CostPlot
+from kvsim.results.goals import counted_times
 from kvsim.results.looks import looks_of
 from kvsim.results.study import Study, distinct
-from kvsim.simulation.metrics import NS_PER_MS, first_counted
 from kvsim.simulation.result import Hits, Result, TierHits
 from kvsim_base.errors import InputError, unknown
 from kvsim_base.units import GIB, format_flops
-from kvsim_traces.trace import Column, Trace
 
 _MOST_ROWS = 10
 _ALWAYS_SHOWN = {"gpu": "GPU", "cpu": "CPU"}  # other tiers appear only where they hit
@@ -31,8 +32,8 @@ class Plots:
         self.scope = ""
         """Which rows the other plots show, where that is not all."""
         if len(self._focus) > _MOST_ROWS and study.varied and (len(self._policies) > 1 or len(self._focus) > 24):
-            self._focus = differences.most_telling(differences.by_setup(study))
-            self.scope = study.setup(self._focus[0])
+            self._focus, reason = in_focus(study, differences.by_setup(study))
+            self.scope = f"{study.setup(self._focus[0])}, {reason}"
         self._looks = looks_of([(r, "" if self.scope else study.setup(r)) for r in self._focus], self._policies)
 
     def draw(self, kind: str | None) -> Chart:
@@ -43,8 +44,9 @@ class Plots:
             raise InputError(f"this comparison has no {kind} plot; it has: {', '.join(self.all()) or 'none'}")
         return figure
 
-    def all(self) -> dict[str, Chart]:
-        return {kind: figure for kind, draw in KINDS.items() if self._focus and (figure := draw(self))}
+    def all(self, but: Collection[str] = ()) -> dict[str, Chart]:
+        kinds = [kind for kind in KINDS if kind not in but]
+        return {kind: figure for kind in kinds if self._focus and (figure := KINDS[kind](self))}
 
     def _percents(self, rate: Callable[[Hits], float]) -> list[float]:
         return [100 * rate(result.hits) for result in self._focus]
@@ -93,17 +95,22 @@ class Plots:
         title = f"{title} by capacity, {' and '.join(self._curves.values['mode'])} mode"
         return chart.lines(title, "KV memory of a replica, GiB", f"% of {unit}", series, "{:,.10g}".format)
 
+    def _cost(self) -> Chart | None:
+        plot = CostPlot(self._study)
+        return plot.draw(plot.metrics) if plot.metrics else None
+
     def _ttft(self) -> Chart | None:
-        return self._distribution("Time to first token", _ttft_ns)
+        return self._distribution("Time to first token", "ttft")
 
     def _tpot(self) -> Chart | None:
-        return self._distribution("Time per output token", _tpot_ns)
+        return self._distribution("Time per output token", "tpot")
 
-    def _distribution(self, title: str, times_ns: Callable[[Trace, Result], Any]) -> Chart | None:
+    def _distribution(self, title: str, time: str) -> Chart | None:
         series, shares = [], np.linspace(0, 100, 201)
         for look, result in self._shown():
-            if result.measured.serving and len(times := times_ns(self._study.trace, result)):
-                series.append((look, np.percentile(times / NS_PER_MS, shares), shares))
+            times = counted_times(self._study.trace, result)
+            if times and not np.isnan(times[time]).all():
+                series.append((look, np.nanpercentile(times[time], shares), shares))
         return chart.lines(title, "ms", "% of requests at or below", series, "{:,.10g}".format) if series else None
 
     def _misses(self) -> Chart:
@@ -115,7 +122,8 @@ class Plots:
             seen = seen_tokens[count - hits.requests : count].sum() / max(hits.prompt_tokens, 1)
             edges = np.maximum.accumulate([0, hits.hit_rate, hits.ceiling_hit_rate, seen, 1])
             parts.append(100 * np.diff(edges))
-        named = dict(zip(("hit", "evicted", "partial block", "never seen"), np.transpose(parts), strict=True))
+        lost = "evicted or elsewhere" if any(result.measured.fleet for result in self._focus) else "evicted"
+        named = dict(zip(("hit", lost, "partial block", "never seen"), np.transpose(parts), strict=True))
         return chart.stacked_bars("Why tokens missed", "% of prompt tokens", self._looks, named)
 
     def _hits_over_time(self) -> Chart | None:
@@ -162,25 +170,8 @@ class Plots:
         return figure
 
 
-def _served(result: Result) -> Column:
-    """Lists the requests after the warm-up that had a first token."""
-    first_token = result.requests["first_token_ns"]
-    served = np.flatnonzero(first_token >= 0)
-    return served[served >= first_counted(len(first_token), result.settings.warmup)]
-
-
-def _ttft_ns(trace: Trace, result: Result) -> Any:
-    return (result.requests["first_token_ns"] - result.requests["arrival_ns"])[_served(result)]
-
-
-def _tpot_ns(trace: Trace, result: Result) -> Any:
-    served = _served(result)
-    decode_ns = (result.requests["finish_ns"] - result.requests["first_token_ns"])[served]
-    later_tokens = trace.output_tokens[served] - 1
-    return decode_ns[later_tokens > 0] / later_tokens[later_tokens > 0]
-
-
 KINDS: dict[str, Callable[[Plots], Chart | None]] = {
+    "cost": Plots._cost,
     "hit-rate": Plots._hit_rate,
     "flops": Plots._flops,
     "capacity": Plots._hit_rate_curves,

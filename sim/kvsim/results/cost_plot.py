@@ -1,0 +1,130 @@
+"""Plots cost against latency, with the limits, the front and the setup to buy drawn in."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from kvsim.results import chart
+from kvsim.results.chart import Chart, Look
+from kvsim.results.cheapest import LATENCIES, SLOWDOWN, choices, chosen
+from kvsim.results.figures import is_share, metric_title, more_is_better
+from kvsim.results.looks import looks_of
+from kvsim.results.study import Study, distinct
+from kvsim.simulation.result import Result
+
+_MOST_CURVES = 12
+_ALARM = "#B00020"
+_DOT: dict[str, Any] = {"linestyle": "", "marker": "o"}
+_MARKS: dict[str, dict[str, Any]] = {
+    "other setups": _DOT | {"color": "#AAAAAA", "markersize": 3},
+    "overloaded": _DOT | {"marker": "x", "color": _ALARM, "markersize": 7, "clip_on": False},
+    "front": {"color": "#D5DBE5", "linewidth": 6, "drawstyle": "steps-post", "zorder": 1},
+    "cheapest that suffices": _DOT | {"color": "black", "fillstyle": "none", "markersize": 13, "zorder": 4},
+}
+
+
+class CostPlot:
+    """Has a curve for each setup as its replicas grow, and a panel for each figure that counts."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._choices = choices(study)
+        rows = {result: study.row(result) for result in study.succeeded}
+        self._overloaded = [result for result, row in rows.items() if row.get("overloaded")]
+        self._rows = {result: row for result, row in rows.items() if result not in self._overloaded}
+        self._chosen = chosen(study)
+        # Limits that come from the rows differ by demand, and would be a thicket.
+        held_to = self._choices[:1] if study.goals.slo or len(self._choices) == 1 else []
+        self._limits = [one for choice in held_to for one in choice.limits.targets if one.metric != "unservable"]
+        wanted = self._known([*(target.metric for target in self._limits), *LATENCIES]) or self._known(["hit_rate"])
+        self.metrics = wanted if self._choices else []
+        """What can be plotted against cost. It is empty if the study leaves nothing to choose, or no setup keeps up."""
+
+    def draw(self, metrics: list[str]) -> Chart:
+        fronts = {metric: [self._front(choice.steady, metric) for choice in self._choices] for metric in self.metrics}
+        curves = self._curves([result for each in fronts.values() for front in each for result in front])
+        marked = {
+            "other setups": [result for result in self._rows if all(result not in curve for _, curve in curves)],
+            "cheapest that suffices": self._chosen,
+        }
+        legend = [(look.label, chart.line_style(look)) for look, _ in curves]
+        shown = marked | {"overloaded": self._overloaded}
+        legend += [(name, style) for name, style in _MARKS.items() if shown.get(name, True)]
+        title = f"Cost against {metric_title(metrics[0]) if len(metrics) == 1 else 'latency'}"
+        with chart.with_legend(title, legend, len(metrics)) as (figure, panels):
+            for axes, metric in zip(panels, metrics, strict=True):
+                for look, curve in curves:
+                    axes.plot(*self._points(curve, metric), **chart.line_style(look))
+                for name, results in [*marked.items(), *(("front", front) for front in fronts[metric])]:
+                    axes.plot(*self._points(results, metric), label=name, **_MARKS[name])
+                self._draw_overloaded(axes)
+                self._draw_limits(axes, metric)
+                self._scale(axes, metric)
+            panels[-1].set_xlabel("cost an hour" if self._study.goals.price else "GPUs")
+        return figure
+
+    def _known(self, metrics: list[str]) -> list[str]:
+        return [name for name in distinct(metrics) if any(row.get(name) is not None for row in self._rows.values())]
+
+    def _cost(self, result: Result) -> float:
+        return self._study.goals.cost(result.scenario)
+
+    def _points(self, results: list[Result], metric: str) -> tuple[list[float], list[float]]:
+        known = sorted((result for result in results if self._rows[result].get(metric) is not None), key=self._cost)
+        return list(map(self._cost, known)), [self._rows[result][metric] for result in known]
+
+    def _front(self, results: list[Result], metric: str) -> list[Result]:
+        """Keeps those that no other beats at the same cost or less."""
+        sign = -1 if more_is_better(metric) else 1
+        badness = {r: sign * self._rows[r][metric] for r in results if self._rows[r].get(metric) is not None}
+        front: list[Result] = []
+        for result in sorted(badness, key=lambda result: (self._cost(result), badness[result])):
+            if not front or badness[result] < badness[front[-1]]:
+                front.append(result)
+        return front
+
+    def _curves(self, on_a_front: list[Result]) -> list[tuple[Look, list[Result]]]:
+        """Joins the results that differ in replicas alone. Of too many curves, those that matter keep a name."""
+        curves: dict[tuple[str, str], list[Result]] = {}
+        for result in self._rows:
+            curves.setdefault((result.settings.policy.label, self._study.setup(result, "replicas")), []).append(result)
+        named = list(curves)
+        if len(named) > _MOST_CURVES:
+            notable = [*self._chosen, *on_a_front]
+            named = distinct(key for result in notable for key in curves if result in curves[key])[:_MOST_CURVES]
+        looks = looks_of([(curves[key][0], key[1]) for key in named], distinct(policy for policy, _ in curves))
+        return [(look, curves[key]) for look, key in zip(looks, named, strict=True)]
+
+    def _draw_overloaded(self, axes: Axes) -> None:
+        """Marks their costs on the upper edge. Their latencies grow with the trace, and would flatten all others."""
+        costs = distinct(map(self._cost, self._overloaded))
+        axes.plot(
+            costs, [1] * len(costs), transform=axes.get_xaxis_transform(), label="overloaded", **_MARKS["overloaded"]
+        )
+
+    def _draw_limits(self, axes: Axes, metric: str) -> None:
+        implied = f"{SLOWDOWN} times the fastest" if metric in LATENCIES else "near the best"
+        name = "target" if self._study.goals.slo else implied
+        for target in filter(lambda target: target.metric == metric, self._limits):
+            axes.axhline(target.limit, color=_ALARM, linewidth=1, linestyle="--", label=name)
+            place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+            axes.annotate(name, (1, target.limit), (0, 3), ha="right", color=_ALARM, fontsize=9, **place)
+
+    def _scale(self, axes: Axes, metric: str) -> None:
+        axes.margins(0.07, 0.12)
+        costs, values = self._points(list(self._rows), metric)
+        costs += map(self._cost, self._overloaded)
+        values += [target.limit for target in self._limits if target.metric == metric]
+        for axis, set_scale, drawn in (axes.xaxis, axes.set_xscale, costs), (axes.yaxis, axes.set_yscale, values):
+            if max(drawn) > 10 * min(drawn) > 0:
+                set_scale("log")
+                chart.word_log_ticks(axis, "{:,.10g}".format)
+            else:
+                axis.set_major_formatter("{x:,.10g}")
+        if len(set(costs)) <= 8 and not self._study.goals.price:
+            axes.set_xticks(sorted(set(costs)))
+        if is_share(metric):
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_ylabel(metric_title(metric) + (", ms" if metric.endswith("_ms") else ""))
+        axes.grid()
