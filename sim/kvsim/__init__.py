@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kvsim.api.comparing import break_even, compare, curve
     from kvsim.api.comparison import Comparison
     from kvsim.api.explaining import Explanation, explain
+    from kvsim.api.planning import Plan, plan
     from kvsim.api.tuning import Tuning, tune
     from kvsim.api.validating import Validation, validate
     from kvsim.fleet.dispatch import Arrival, ReplicaView
@@ -32,6 +33,7 @@ __all__ = [
     "Evictor",
     "Explanation",
     "InputError",
+    "Plan",
     "Policy",
     "QueueOrder",
     "QueuedRequest",
@@ -51,6 +53,7 @@ __all__ = [
     "explain",
     "generate",
     "load_trace",
+    "plan",
     "tune",
     "validate",
 ]
@@ -61,6 +64,7 @@ _MODULES = {
     "kvsim.api.comparing": "break_even compare curve",
     "kvsim.api.comparison": "Comparison",
     "kvsim.api.explaining": "Explanation explain",
+    "kvsim.api.planning": "Plan plan",
     "kvsim.api.tuning": "Tuning tune",
     "kvsim.api.validating": "Validation validate",
     "kvsim.fleet.dispatch": "Arrival ReplicaView",

@@ -10,19 +10,21 @@ from typing import TypeAlias, TypeVar
 from kvsim.config.settings import Settings
 
 T = TypeVar("T")
+Q = TypeVar("Q")
 Search: TypeAlias = Generator[Settings, bool, T]
-Test: TypeAlias = Callable[[list[Settings]], list[bool]]
 
 _RATE_PRECISION = 1.02
 _RATE_RANGE = 1e6
 
 
-def side_by_side(test: Test, searches: Iterable[Search[T]], at_once: float = math.inf) -> list[T]:
+def side_by_side(
+    test: Callable[[list[Q]], list[bool]], searches: Iterable[Generator[Q, bool, T]], at_once: float = math.inf
+) -> list[T]:
     """Runs searches in rounds, so that the simulations of a round can share the cores."""
     waiting, found = list(enumerate(searches)), dict[int, T]()
-    asking: list[tuple[int, Search[T], Settings]] = []
+    asking: list[tuple[int, Generator[Q, bool, T], Q]] = []
 
-    def advance(index: int, search: Search[T], passed: bool | None) -> None:
+    def advance(index: int, search: Generator[Q, bool, T], passed: bool | None) -> None:
         try:
             asking.append((index, search, next(search) if passed is None else search.send(passed)))
         except StopIteration as end:
@@ -32,21 +34,21 @@ def side_by_side(test: Test, searches: Iterable[Search[T]], at_once: float = mat
         while waiting and len(asking) < at_once:
             advance(*waiting.pop(0), None)
         asked, asking = asking, []
-        for (index, search, _), passed in zip(asked, test([settings for *_, settings in asked]), strict=True):
+        for (index, search, _), passed in zip(asked, test([question for *_, question in asked]), strict=True):
             advance(index, search, passed)
     return [found[index] for index in sorted(found)]
 
 
-def highest_speedup(settings: Settings, stride: float) -> Search[float]:
-    """Finds it to 2%, in strides from the settings' own. It is 0 if no rate passes, and infinite if all do."""
+def highest_speedup(settings: Settings, stride: float, passes_as_it_is: bool = False) -> Search[float]:
+    """Finds it to 2%, in growing strides from the settings' own. It is 0 if no rate passes, and infinite if all do."""
     passing, failing, speedup = 0.0, math.inf, settings.speedup
     while failing > passing * _RATE_PRECISION and 1 / _RATE_RANGE <= speedup <= _RATE_RANGE:
-        if (yield settings.changed(speedup=speedup)):
+        if (passes_as_it_is and not passing) or (yield settings.changed(speedup=speedup)):
             passing = speedup
         else:
             failing = speedup
         step = passing * stride if failing == math.inf else math.sqrt(passing * failing) or failing / stride
-        speedup, stride = float(f"{step:.3g}"), stride * 1.5
+        speedup, stride = float(f"{step:.3g}"), min(stride**2, 10)
     return math.inf if failing == math.inf else passing
 
 

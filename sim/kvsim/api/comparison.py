@@ -41,12 +41,12 @@ class Comparison:
     @functools.cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each simulation. FLOP counts are floats here, and exact in `to_dict`."""
-        return _frame(self._study.rows())
+        return as_frame(self._study.rows())
 
     @functools.cached_property
     def split(self) -> pd.DataFrame:
         """With `by`: a row for each simulation and each value of the attribute. `result` is its row in `summary`."""
-        return _frame((self._study.split or {}).get("split", []))
+        return as_frame((self._study.split or {}).get("split", []))
 
     @functools.cached_property
     def requests(self) -> pd.DataFrame:
@@ -104,10 +104,13 @@ class Comparison:
         save_baseline(self._study, path)
 
     def __repr__(self) -> str:
-        return tables.as_text(self._for_people())
+        return self._render("table")
 
     def _repr_html_(self) -> str:
         return tables.as_html(self._for_people())
+
+    def _render(self, format: str) -> str:
+        return tables.RENDERERS[format](self.to_dict() if format in ("json", "csv") else self._for_people())
 
     def _for_people(self) -> dict[str, Any]:
         """Returns the document, and under `fitting` that of a fleet that fits, where the study needs one."""
@@ -145,7 +148,7 @@ def _as_array(attribute: Attribute) -> Any:
     return pd.arrays.IntegerArray(attribute.column, attribute.column == ABSENT)
 
 
-def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+def as_frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
     import pandas as pd
 
     return pd.DataFrame([{key: float(x) if key.startswith("flops_") else x for key, x in r.items()} for r in rows])

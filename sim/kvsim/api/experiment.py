@@ -55,6 +55,7 @@ class Experiment:
 
     defaults: ClassVar[dict[str, object]] = {}
     """Settings that hold unless the user or a launch line gives them."""
+    returns: ClassVar[type[Comparison]] = Comparison
 
     def __init__(self, trace: object, options: Mapping[str, object], executor: Any = None, by: object = None) -> None:
         self._by = BY.read(by)
@@ -91,7 +92,7 @@ class Experiment:
             replay_input = sweep.runner.replay_input
             study.add_split(split, lambda result: ceiling_tokens(replay_input(result.settings), result.scenario))
         is_swamped = bool(study.succeeded) and all(result.is_overloaded for result in study.succeeded)
-        return Comparison(study, sweep, self.inputs, needs_fitting=is_swamped and not self._chose_size)
+        return self.returns(study, sweep, self.inputs, needs_fitting=is_swamped and not self._chose_size)
 
     def _study(self, sweep: Sweep) -> Study:
         return run_study(sweep, at_their_loads(sweep, self._points), self.goals)

@@ -6,9 +6,9 @@ from typing import ClassVar
 from kvsim.analysis.load import at_its_load
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.experiment import Experiment
-from kvsim.sweep import SWEEP_OPTIONS
+from kvsim.sweep import SWEEP_OPTIONS, plugin_warnings
 from kvsim_base.errors import InputError, unknown
-from kvsim_base.notes import Note, warning
+from kvsim_base.notes import Note
 from kvsim_traces.trace import Trace
 
 SINGLE_RUN_OPTIONS = {
@@ -35,5 +35,4 @@ class SingleRun(Experiment):
         """Gets the trace, and the notes that the user is due so far."""
         sweep = self._sweep()
         self.settings = at_its_load(sweep, self.settings)
-        plugins = self.settings.plugins()
-        return sweep.runner.trace, sweep.notes + [warning(text) for plugin in plugins for text in plugin.warnings]
+        return sweep.runner.trace, sweep.notes + plugin_warnings([self.settings])

@@ -13,9 +13,10 @@ from kvsim_base.errors import unknown
 COMMANDS = {
     "compare": ("compare:compare", "Compare policies and capacities on a trace."),
     "curve": ("compare:curve", "Show hit rate against capacity, and size the cache for a --target."),
+    "plan": ("plan:plan", "Find the cheapest fleet that meets your targets, and what each policy saves."),
     "explain": ("explain:explain", "Say why prompts missed the cache, and where they part needlessly."),
     "tune": ("tune:tune", "Search the options of a policy, and test the best on requests left out."),
-    "check": ("check:check", "Run a saved comparison again, and fail if a rate fell."),
+    "check": ("check:check", "Run a saved comparison again, and fail if it got worse."),
     "validate": ("validate:validate", "Set what a real server measured beside its simulation, and --fit the host."),
     "deploy": ("deploy:deploy", "Print the flags that run a policy inside vLLM or SGLang."),
     "break-even": ("break_even:break_even", "Show from what length loading a prefix is sooner than computing it."),
@@ -33,7 +34,8 @@ Replay LLM request traces against a modelled KV cache, and compare eviction poli
 
 {commands}
 
-`kvsim COMMAND --help` lists a command's flags. `kvsim --version` says which build runs."""
+`kvsim COMMAND --help` shows a command's common flags, and `--help-all` every one.
+`kvsim --version` says which build runs."""
 
 
 def main(on_loaded: Callable[[], None] = lambda: None) -> None:

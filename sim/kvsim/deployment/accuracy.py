@@ -41,6 +41,12 @@ def class_of(model: Model, gpu: Gpu) -> str:
     return f"{kind} on the {'H100 or H200' if gpu.kind in ('h100', 'h200') else gpu.kind.upper() or gpu.device}"
 
 
+def measured_accuracy(settings: Settings) -> Accuracy | None:
+    """Returns the errors of a setup's class, if they were measured at more than one load."""
+    found = None if _unmeasured_feature(settings) else MEASURED.get(class_of(settings.model, settings.gpu))
+    return found if found and found.loads > 1 else None
+
+
 def describe_accuracy(settings: Settings) -> str:
     """Says how far to trust the latencies of a setup."""
     if settings.host == HOSTS["none"]:

@@ -49,13 +49,13 @@ class Goals:
         """Returns those that were given, as text that reads back."""
         return {name: str(value) for name, value in vars(self).items() if value is not None}
 
+    def costs(self, scenario: Scenario) -> dict[str, float]:
+        money = {"cost_per_hour": self.price.cost_per_hour(scenario)} if self.price else {}
+        return {"gpus": scenario.settings.gpu_count} | money
+
     def row(self, trace: Trace, result: Result) -> dict[str, Any]:
         """Returns a result's figures, with its cost and its standing against the targets."""
-        row = result.flat()
-        if self.slo or self.price:
-            row["gpus"] = result.settings.gpu_count
-        if self.price:
-            row["cost_per_hour"] = self.price.cost_per_hour(result.scenario)
+        row = result.flat() | (self.costs(result.scenario) if self.slo or self.price else {})
         if self.slo and result.error is None:
             row |= self.slo.judge(row, counted_times(trace, result))
         return row

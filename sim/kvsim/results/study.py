@@ -1,6 +1,6 @@
 """The results of one sweep, and what tells its rows apart. Tables, plots, reports and baselines all start here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from kvsim.config.version import VERSION
@@ -29,8 +29,14 @@ class Study:
     """Holds a row for each point of a grid, whether it ran, failed or was impossible."""
 
     def __init__(
-        self, trace: Trace, points: Sequence[Result | Impossible], notes: Iterable[Note] = (), goals: Goals = NO_GOALS
+        self,
+        trace: Trace,
+        points: Sequence[Result | Impossible],
+        notes: Iterable[Note] = (),
+        goals: Goals = NO_GOALS,
+        labelled: Collection[str] = (),
     ) -> None:
+        """Rows are labelled with the settings that vary, and with those in `labelled` even if they do not."""
         self.points = points
         self.goals = goals
         self.results = [point for point in points if isinstance(point, Result)]
@@ -42,11 +48,14 @@ class Study:
         """What `--by` adds to the document."""
         self.plan: Document | None = None
         """What `plan` adds to the document."""
+        self.chosen: Result | None = None
+        """A plan's best deployment."""
         self.fitting: Study | None = None
         """If every row is overloaded on a fleet that the user did not choose: the same on one that fits."""
         self._sweep_notes = list(notes)
         self.values = values_in(point.settings for point in points)
-        self.varied = [name for name, values in self.values.items() if len(values) > 1 and name != "policy"]
+        named = [name for name, values in self.values.items() if len(values) > 1 or name in labelled]
+        self.varied = [name for name in named if name != "policy"]
         self.trace = trace.head(None if None in self.values["limit"] else max(self.values["limit"]))
 
     def labels(self, point: Result | Impossible) -> dict[str, Any]:
@@ -98,13 +107,18 @@ class Study:
                 notes.append(Note(point.error, Level.ERROR))
             else:
                 notes += point.scenario.notes + point.notes
+        if self.plan and not (self.chosen and self.chosen.is_overloaded):  # it shows fleets too small on purpose
+            return [note for note in distinct(notes) if note != OVERLOADED]
         return [self._on_overload() if note == OVERLOADED else note for note in distinct(notes)]
 
     def command(self, **more: object) -> str:
         """Returns the command line that gives this study, with these flags too."""
         more = self.goals.plain() | more
         if self.plan:
-            return command_line("plan", self.whole_trace, self.plan["searched"], more)
+            values = {"policy": self.values["policy"]} | self.plan["searched"]
+            if values["replicas"] == list(range(1, len(values["replicas"]) + 1)):
+                values["max_replicas"] = values.pop("replicas")[-1:]
+            return command_line("plan", self.whole_trace, values, more)
         values = without_defaults(self.values)
         if "load" in values | more:
             values.pop("speedup", None)  # it follows from the load
@@ -115,10 +129,10 @@ class Study:
         return command_line("curve" if self.sizing else "compare", self.whole_trace, values, more)
 
     def _on_overload(self) -> Note:
+        if self.plan:
+            return overloaded("the best fleet is", "A longer trace would miss these targets; tighten them.")
         is_general = all(result.is_overloaded for result in self.succeeded)
         which = "the setup is" if is_general else "the rows so marked are"
-        if self.plan:
-            return overloaded(which, "")
         fleet = "`kvsim plan --slo TARGETS` finds the fleet that this traffic needs."
         if not self.trace.duration_s:
             return overloaded(which, f"They all arrive at once, so raise --replicas. {fleet}")

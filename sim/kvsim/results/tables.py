@@ -14,6 +14,7 @@ from kvsim.results.escaping import markdown_text, terminal_text
 from kvsim.results.figures import format_metric, metric_title
 from kvsim.results.fitting import fitting_label
 from kvsim.results.grids import aligned, csv_text, markdown_table
+from kvsim.results.planning import plan_lines
 from kvsim.results.slo import read_slo
 from kvsim.results.split_table import readable_rows
 from kvsim.results.verdicts import goal_lines
@@ -166,7 +167,7 @@ def further_tables(document: Document) -> list[FurtherTable]:
 
 
 def as_text(document: Document) -> str:
-    around = conventions(document) + goal_lines(document), sizing_lines(document) + failure_lines(document)
+    around = conventions(document) + goal_lines(document), _answers(document)
     before, after = ("\n".join(map(terminal_text, lines)) for lines in around)
     further = ["\n".join([f"{title}:", aligned(cells), *remarks]) for title, cells, remarks in further_tables(document)]
     return "\n\n".join([before, aligned(table_of(document)), *further, after]).rstrip()
@@ -197,9 +198,13 @@ def notebook_table(cells: list[list[str]], lines: list[str]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table><small><ul>{remarks}</ul></small></div>'
 
 
+def _answers(document: Document) -> list[str]:
+    return [*plan_lines(document), *sizing_lines(document), *failure_lines(document)]
+
+
 def _remarks(document: Document) -> list[str]:
     stated = conventions(document) + goal_lines(document)
-    return [*sizing_lines(document), *failure_lines(document), *stated, *document["notes"]]
+    return [*_answers(document), *stated, *document["notes"]]
 
 
 def as_csv(document: Document) -> str:

@@ -2,6 +2,6 @@
 
 from kvsim.sweep.journal import resumable
 from kvsim.sweep.options import SWEEP_OPTIONS, SweepOptions
-from kvsim.sweep.sweep import Sweep
+from kvsim.sweep.sweep import Sweep, plugin_warnings
 
-__all__ = ["SWEEP_OPTIONS", "Sweep", "SweepOptions", "resumable"]
+__all__ = ["SWEEP_OPTIONS", "Sweep", "SweepOptions", "plugin_warnings", "resumable"]

@@ -1,11 +1,14 @@
 """Finds each scenario's result in the cheapest way: by a shortcut, in the journal, or by simulating it."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import time
+from collections.abc import Iterable
 from typing import Any
 
+from kvsim.config.settings import Settings
 from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import clusters, workers
@@ -30,11 +33,14 @@ class Sweep:
         self.notes: list[Note] = []
         self._executor = executor
 
+    def quietly(self) -> "Sweep":
+        """Returns another sweep of the trace that shows no progress, for a search that shows its own."""
+        return Sweep(self.runner.trace, dataclasses.replace(self.running, progress=False), self._executor)
+
     def run(self, scenarios: list[Scenario], label: str = "Simulating") -> list[Result]:
         """Returns a result for each scenario, in their order. `label` heads the progress bar."""
         trace = self.runner.trace
-        plugins = dict.fromkeys(plugin for scenario in scenarios for plugin in scenario.settings.plugins())
-        self.notes += [warning(text) for plugin in plugins for text in plugin.warnings]
+        self.notes += plugin_warnings(scenario.settings for scenario in scenarios)
         results = without_replay(self.runner, scenarios)
         todo = {index: scenario for index, scenario in enumerate(scenarios) if index not in results}
         with resumable() as journal, ProgressMeter(label, self.running.progress) as meter:
@@ -79,3 +85,9 @@ class Sweep:
             result = self.runner.run(scenario, on_progress)
             del left[index]
             yield index, result
+
+
+def plugin_warnings(grid: Iterable[Settings]) -> list[Note]:
+    """Lists what was found amiss in the user's policies and routers when they were loaded."""
+    plugins = dict.fromkeys(plugin for settings in grid for plugin in settings.plugins())
+    return [warning(text) for plugin in plugins for text in plugin.warnings]

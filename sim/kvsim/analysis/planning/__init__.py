@@ -1,0 +1,1 @@
+"""Finds the cheapest deployment that meets a user's targets."""

@@ -1,0 +1,98 @@
+"""A plan's JSON document in sentences."""
+
+from kvsim.results.captions import Document
+from kvsim.results.figures import format_metric, metric_title
+from kvsim.results.goals import format_cost
+from kvsim.results.slo import read_slo
+
+_NOTICEABLE = 0.03  # of the traffic: the highest load is found to 2%
+_UNSAID = {"policy", "replicas", "gpu", "tp", "dp", "router", "cpu_capacity"}
+
+
+def plan_lines(document: Document) -> list[str]:
+    """Returns the answer, whose first sentence is the headline. It is empty for a document that is no plan."""
+    if "front" not in document:
+        return []
+    best, nearest = document["best"], document["nearest_miss"]
+    if best is None:
+        headline = "No deployment that was tried meets the targets."
+        near = f"The nearest is {_deployment(nearest, document)}. There {nearest['cause']}."
+        return [headline, near, *_savings(document), *_untried(document)]
+    metrics = dict.fromkeys(target.metric for target in read_slo(document["slo"]).targets)
+    figures = ", ".join(f"{metric_title(metric)} {format_metric(metric, best[metric])}" for metric in metrics)
+    return [
+        f"The cheapest fleet that meets the targets is {_deployment(best, document)}.",
+        f"It reaches {figures}.{_load(document['max_load'])}",
+        *_margin(document),
+        *_savings(document),
+        *_untried(document),
+        f"To replay it: {document['command']}".replace("\n", " && "),
+    ]
+
+
+def _deployment(row: Document, document: Document) -> str:
+    replicas, searched = row["replicas"], document["searched"]
+    parts = [f"{replicas:,} replica{'' if replicas == 1 else 's'} of {row['tp'] * row['dp']} x {row['gpu']}"]
+    parts.append(f"policy {row['policy']}")
+    parts += [f"router {row['router']}"] if replicas * row["dp"] > 1 else []
+    parts += [f"{row['cpu_capacity']} of host memory"] if row.get("cpu_hit_tokens") is not None else []
+    others = [name for name, values in searched.items() if len(values) > 1 and name not in _UNSAID]
+    parts += [f"{name.replace('_', ' ')} {row[name]}" for name in others]
+    return f"{_cost(row)}: {', '.join(parts)}"
+
+
+def _cost(row: Document) -> str:
+    gpus = format_cost(row["gpus"], is_money=False)
+    return f"{gpus} at {format_cost(row['cost_per_hour'], is_money=True)}" if "cost_per_hour" in row else gpus
+
+
+def _load(load: Document | None) -> str:
+    if load is None:
+        return ""
+    times, rate = load["times_the_traffic"], load["requests_per_s"]
+    return f" The targets hold up to {times:,.2f} times this traffic, {rate:,.2f} requests a second."
+
+
+def _margin(document: Document) -> list[str]:
+    if (margin := document["margin"]) is None:
+        return []
+    errors = f"{margin['ttft_error']:.0%} in TTFT and {margin['tpot_error']:.0%} in TPOT"
+    source = "kvsim's measured error" if margin["is_measured"] else "the largest error measured on other setups"
+    verdict = "no fleet of this setup that was tried meets the targets"
+    if margin["replicas"] == document["best"]["replicas"]:
+        verdict = "this fleet still meets the targets"
+    elif margin["replicas"]:
+        verdict = f"it takes {margin['replicas']:,} replicas, {_cost(margin)}"
+    return [f"Margin: if your servers are slower by {source} ({errors}), {verdict}."]
+
+
+def _savings(document: Document) -> list[str]:
+    (lru,) = (one for one in document["savings"] if one["is_lru"])
+    return [_saving(one, lru) for one in document["savings"] if one is not lru]
+
+
+def _saving(one: Document, lru: Document) -> str:
+    if one["best"] is None:
+        return f"{one['policy']} meets the targets on no deployment that was tried."
+    name = one["policy"] if one["is_online"] else f"{one['policy']}, which knows the future,"
+    if lru["best"] is None:
+        return f"{name} meets the targets with {_cost(one['best'])}, and LRU on no deployment that was tried."
+    is_money = "saved_cost_per_hour" in one
+    saved = one["saved_cost_per_hour" if is_money else "saved_gpus"]
+    if saved:
+        change = (
+            f"{'saves' if saved > 0 else 'costs'} {format_cost(abs(saved), is_money)}{'' if saved > 0 else ' more'}"
+        )
+        return f"Against LRU, {name} {change}: it needs {_cost(one['best'])}, and LRU {_cost(lru['best'])}."
+    gain = one["max_load"]["speedup"] / lru["max_load"]["speedup"] - 1 if one["max_load"] and lru["max_load"] else 0
+    room = f", and takes {abs(gain):.0%} {'more' if gain > 0 else 'less'} traffic" if abs(gain) >= _NOTICEABLE else ""
+    return f"Against LRU, {name} saves nothing: it needs {_cost(one['best'])} too{room}."
+
+
+def _untried(document: Document) -> list[str]:
+    if not (untried := document["untried"]):
+        return []
+    return [
+        f"Of {document['deployments']:,} deployments, {untried:,} were ruled out only because a larger fleet of the "
+        "same setup misses. --exhaustive tries them too."
+    ]
