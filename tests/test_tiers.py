@@ -47,7 +47,7 @@ def test_a_copy_pins_its_blocks(paper):
 
 @pytest.mark.parametrize(("at", "hit_tokens"), [(18, 0), (19, 48)])
 def test_blocks_cannot_be_loaded_before_they_land(paper, at, hit_tokens):
-    fleet = {"replicas": 2, "cpu_capacity": "99blocks", "cpu_shared": True}
+    fleet = {"replicas": 2, "cpu_capacity": "99blocks", "cpu_shared": True, "network_latency_ms": 0}
     assert run(trace_of([row(A), row(A, at=at)]), **fleet, **paper)[1]["hit_tokens"] == [0, hit_tokens]
 
 

@@ -46,7 +46,7 @@ def test_a_step_waits_for_a_store_only_if_it_takes_its_blocks(tier, blocks, firs
 
 
 def test_a_request_waits_for_another_replicas_store(tier):
-    _, requests = run(trace_of([row(A), row(A, at=12)]), replicas=2, cpu_shared=True, **tier)
+    _, requests = run(trace_of([row(A), row(A, at=12)]), replicas=2, cpu_shared=True, network_latency_ms=0, **tier)
     assert (requests["cpu_hit_tokens"], requests["first_token_ms"]) == ([0, 64], [10, 19 + 9 + 10])
 
 

@@ -34,7 +34,7 @@ class Sequence:
         self.allocated_tokens: i64 = 0  # those that its blocks can take
         self.dropped_tokens: i64 = 0  # those that token eviction has dropped
         self.shed_at_tokens: i64 = ENDLESS_TOKENS  # it sheds no blocks until this many are settled
-        self.is_loading = False  # whether it waits for blocks from a lower tier
+        self.is_loading = False  # whether it waits for blocks from a lower tier, or from a prefill replica
 
     def most_hit_blocks(self, block_size: i64) -> i64:
         """Its last token is always computed."""

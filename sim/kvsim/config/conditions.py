@@ -18,6 +18,16 @@ def _copies_blocks(settings: Any) -> bool:
     return _has_lower_tier(settings) or settings.preemption == "swap"
 
 
+def _shares_tier(settings: Any) -> bool:
+    """If prefill and decode are apart, only the prefill group has lower tiers."""
+    has_sharers = (settings.prefill_size or settings.fleet_size) > 1
+    return settings.cpu_shared and has_sharers and _copies_blocks(settings)
+
+
+def _uses_network(settings: Any) -> bool:
+    return settings.mode == "serving" and (settings.prefill_replicas > 0 or _shares_tier(settings))
+
+
 def _suits_vllms_tier(settings: Any) -> bool:
     is_alone = not _has_room(settings.disk_capacity) and settings.preemption != "swap"
     is_served = settings.mode == "serving" and _has_room(settings.cpu_capacity)
@@ -50,7 +60,14 @@ def engine(name: str, *alike: str) -> Condition[Any]:
 
 SERVING = Condition[Any]("--mode serving", lambda settings: settings.mode == "serving")
 SESSIONS = Condition[Any]("--sessions", lambda settings: settings.sessions is not None)
-FLEET = Condition[Any]("a fleet (--replicas 2 or more)", lambda settings: settings.fleet_size > 1)
+FLEET = Condition[Any](
+    "a fleet (--replicas 2 or more)", lambda settings: settings.prefill_size + settings.fleet_size > 1
+)
+DISAGGREGATION = Condition[Any]("--prefill-replicas", lambda settings: settings.prefill_replicas)
+NO_LONE_PREFILL = Condition[Any]("--prefill-replicas 2 or more", lambda settings: settings.prefill_size != 1)
+DECODE_FLEET = Condition[Any]("--replicas 2 or more", lambda settings: settings.fleet_size > 1)
+SHARED_TIER = Condition[Any]("a tier that a fleet shares (--cpu-shared)", _shares_tier)
+NETWORK = Condition[Any](f"--prefill-replicas or {SHARED_TIER.wording}, in serving mode", _uses_network)
 LOWER_TIER = Condition[Any]("a lower tier (--cpu-capacity or --disk-capacity)", _has_lower_tier)
 NO_CPU_TIER = Condition[Any]("a setup without --cpu-capacity", lambda settings: not _has_room(settings.cpu_capacity))
 DISK = Condition[Any]("a disk tier (--disk-capacity)", lambda settings: _has_room(settings.disk_capacity))

@@ -68,6 +68,7 @@ def describe_accuracy(settings: Settings) -> str:
 def _unmeasured_feature(settings: Settings) -> str | None:
     features = {
         f"--engine {settings.engine}": settings.engine != "vllm",
+        "prefill and decode on separate replicas": settings.prefill_replicas > 0,
         "speculative decoding": settings.speculative is not None,
         "expert parallelism": settings.expert_ranks > 1 or (settings.expert_parallel and settings.model.experts > 0),
         "--no-detailed-steps": not settings.detailed_steps,

@@ -15,10 +15,12 @@ from kvsim.cache.tiers.prefetch import Loader
 from kvsim.cache.tiers.tier import Tier
 from kvsim.cache.tiers.tiered_cache import LinkedTier
 from kvsim.cache.watch import Eviction, EvictionWatch, PromptWatch
+from kvsim.config.conditions import NETWORK
 from kvsim.costs.step import HostCost, StepCost
 from kvsim.deployment.countdown import Countdown
 from kvsim.deployment.deployment import Deployment
 from kvsim.deployment.foresight import group_needs
+from kvsim.deployment.network import new_network
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS, TierPlan, transfer_steps
 from kvsim.fleet.dispatch import Dispatcher, ReplicaView
@@ -49,6 +51,11 @@ class Assembly:
         self.settings = deployment.settings
         self.clock = Clock()
         self.records = Records(len(replay.trace))
+        self.routes = self.records
+        """Where the router's choices are recorded."""
+        self.network = new_network(self.settings, self.clock)
+        self.first_replica = 0
+        """The number in the whole fleet of its replica 0."""
         self.expected_order: list[int] | None = None
         """The order in which an offline policy is told that requests come, if not that of the trace."""
         self.resume_tokens: Column | None = None
@@ -61,6 +68,16 @@ class Assembly:
         self._shared_store: ChunkStore | None = None
         self._shared: dict[str, tuple[Tier, Link, Link]] = {}
         self._links: dict[str, list[Link]] = {name: [] for kind in TIERS for name in kind.link_names}
+
+    def of_group(self, group: Deployment, first_replica: int) -> "Assembly":
+        """Makes the assembly of one group of this fleet's replicas, and connects them to the network."""
+        part = Assembly(self.replay, group)
+        part.clock, part.records, part.log, part.network = self.clock, self.records, self.log, self.network
+        part.expected_order, part.resume_tokens = self.expected_order, self.resume_tokens
+        part.evictions, part.first_replica = self.evictions, first_replica
+        for replica in range(group.settings.fleet_size):
+            self.network.connect(first_replica + replica, group.settings.tp)
+        return part
 
     @functools.cached_property
     def log(self) -> RequestLog:
@@ -111,7 +128,8 @@ class Assembly:
         """What must hear of one cache's evictions."""
         if (request := self.replay.watched_request) is None:
             return EvictionWatch()
-        return PromptWatch(self.replay.chunks(chunk_blocks), request, tier, replica, self.evictions)
+        number = None if replica is None else self.first_replica + replica
+        return PromptWatch(self.replay.chunks(chunk_blocks), request, tier, number, self.evictions)
 
     def pool(self, policy: Policy, capacity_blocks: int, replica: int | None, tier: str = "gpu") -> BlockPool:
         pool = BlockPool(capacity_blocks, policy, self.clock, self.start(policy, capacity_blocks, replica))
@@ -128,10 +146,10 @@ class Assembly:
         for plan in self.deployment.tiers:
             if self.settings.cpu_shared and plan.name in self._shared:
                 tier, down, up = self._shared[plan.name]
-                down, up = (down, up) if linked else self.new_links(plan)
+                down, up = (down, up) if linked else self.new_links(plan, replica)
             else:
                 tier = self._new_tier(plan, None if self.settings.cpu_shared else replica)
-                down, up = self.new_links(plan)
+                down, up = self.new_links(plan, replica)
                 self._shared[plan.name] = tier, down, up
             linked.append(LinkedTier(tier, down, up, hit_tokens[plan.name]))
         return linked
@@ -152,16 +170,19 @@ class Assembly:
             self._shared_store = store
         return store
 
-    def transfer_timing(self, store: ChunkStore) -> TransferTiming:
+    def transfer_timing(self, store: ChunkStore, replica: int) -> TransferTiming:
         """What times one replica's copies to and from that tier."""
-        down, up = self.new_links(self.deployment.tiers[0])
+        down, up = self.new_links(self.deployment.tiers[0], replica)
         if (steps := transfer_steps(self.settings)) is None:
             return LinkTiming(store, down, up)
         return StepTiming(store, down, up, steps, round((self.settings.step_ms or 0) * 1e6))
 
-    def new_links(self, plan: TierPlan) -> tuple[Link, Link]:
+    def new_links(self, plan: TierPlan, replica: int) -> tuple[Link, Link]:
         """The two directions of a link to a tier, which `traffic` will count."""
         links = plan.link(downwards=True), plan.link(downwards=False)
+        if plan is self.deployment.tiers[0] and NETWORK.holds(self.settings):
+            self.network.connect(number := self.first_replica + replica, self.settings.tp)
+            links = self.network.to_shared_tier(number, *links, self.deployment.memory.block_bytes)
         for name, link in zip(plan.link_names, links, strict=True):
             self._links[name].append(link)
         return links
@@ -175,7 +196,7 @@ class Assembly:
 
     def dispatcher(self, views: list[ReplicaView]) -> FrontEnd:
         settings, block_size = self.settings, self.deployment.memory.block_size
-        dispatcher = Dispatcher(settings.router.new().route, views, self.replay.facts, block_size, self.records)
+        dispatcher = Dispatcher(settings.router.new().route, views, self.replay.facts, block_size, self.routes)
         if settings.prefetch_s is None or not settings.prefetches:
             return FrontEnd(dispatcher)
         agents = agents_of(self.replay.trace).tolist()
@@ -189,6 +210,8 @@ class Assembly:
             if last_finish_ns is not None:
                 span_ns = max(last_finish_ns, 1, *(link.free_at_ns for link in links))
                 totals[f"{name}_link_use"] = sum(link.busy_ns for link in links) / (span_ns * max(len(links), 1))
+        if last_finish_ns is not None and self.network.connections:
+            totals["network_link_use"] = self.network.busiest_share(last_finish_ns)
         if self.settings.prefetches:
             totals["prefetched_tokens"] = sum(loader.loaded_tokens for _, loader in self.loaders)
         return totals

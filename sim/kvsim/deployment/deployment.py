@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvsim.cache.clock import Clock
+from kvsim.config.conditions import NETWORK
 from kvsim.config.settings import Settings
 from kvsim.costs.break_even import LoadVersusRecompute
 from kvsim.costs.first_timing import FirstTiming
@@ -14,6 +16,7 @@ from kvsim.deployment.accuracy import describe_accuracy
 from kvsim.deployment.foresight import group_needs
 from kvsim.deployment.layout import GroupPlan
 from kvsim.deployment.memory import MemoryPlan
+from kvsim.deployment.network import describe_network, new_network
 from kvsim.deployment.tiers import plan_tiers, transfer_steps
 from kvsim.fleet.routers import RoundRobin
 
@@ -71,7 +74,15 @@ class Deployment:
                 sources.append(f"copies: {steps} steps each")
             elif self.tiers:
                 sources.append(f"copies: {self._timing.describe_copies()}")
+        if settings.prefill_replicas:
+            sources.append("the handoff from prefill to decode is modelled, not measured")
+        if NETWORK.holds(settings):
+            sources.append(describe_network(settings))
         return "; ".join([*sources, *filter(None, (tier.caveat() for tier in self.tiers))])
+
+    def tier_bytes(self) -> dict[str, int]:
+        """The memory that the whole fleet has in each lower tier, by its name."""
+        return {tier.name: tier.fleet_bytes for tier in self.tiers if tier.pool_blocks}
 
     def step_cost(self) -> StepCost:
         settings = self.settings
@@ -83,5 +94,9 @@ class Deployment:
         """For a prefix that lies in one of the tiers."""
         depth = [tier.name for tier in self.tiers].index(tier_name)
         links = [tier.link(downwards=False) for tier in self.tiers[: depth + 1]]
+        if NETWORK.holds(self.settings):
+            network = new_network(self.settings, Clock())
+            network.connect(0, self.settings.tp)
+            links[0] = network.to_shared_tier(0, links[0], links[0], self.memory.block_bytes)[1]
         memory, chunk_tokens = self.memory, self.settings.max_num_batched_tokens
         return _GroupsLoadVersusRecompute(self.step_cost(), links, memory.block_size, chunk_tokens, memory.groups)

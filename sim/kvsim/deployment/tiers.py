@@ -35,6 +35,14 @@ class TierPlan:
         return self.cache_blocks
 
     @property
+    def fleet_bytes(self) -> int:
+        """What the fleet must buy: a capacity in bytes counts as stated, before it is cut into blocks."""
+        settings, stated = self.settings, getattr(self.settings, f"{self.name}_capacity")
+        is_stated = self.cache_blocks and stated.unit == "bytes"
+        size_bytes = int(stated.amount) if is_stated else self.pool_blocks * self.memory.block_bytes
+        return size_bytes * (1 if settings.cpu_shared else settings.fleet_size)
+
+    @property
     def is_wanted(self) -> bool:
         return self.cache_blocks > 0
 

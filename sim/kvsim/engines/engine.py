@@ -44,6 +44,10 @@ class Engine:
         """A replica's scheduler with its cache, for the serving mode."""
         raise NotImplementedError
 
+    def decode_scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
+        """The same for a replica that takes over requests from prefill replicas."""
+        raise NotImplementedError
+
 
 def wants_lower_tiers(settings: Settings) -> bool:
     return bool(COPIES.holds(settings))

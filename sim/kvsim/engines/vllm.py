@@ -7,10 +7,12 @@ from kvsim.cache.groups.capped import CappedAttention
 from kvsim.cache.groups.group import LayerGroup
 from kvsim.cache.groups.hybrid import HybridGroup
 from kvsim.cache.paged import PagedCache
+from kvsim.cache.receiving import ReceivingCache
 from kvsim.cache.tiers.group_cache import GroupTieredCache
 from kvsim.cache.tiers.offloading_cache import OffloadingCache
 from kvsim.cache.tiers.prefetch import ChunkLoader, TierLoader
 from kvsim.cache.tiers.tiered_cache import TieredCache
+from kvsim.config.conditions import SHARED_TIER
 from kvsim.config.settings import Settings
 from kvsim.costs.gpu import Gpu
 from kvsim.deployment.assembly import Assembly
@@ -20,6 +22,7 @@ from kvsim.engines.engine import Engine, wants_lower_tiers
 from kvsim.engines.layer_groups import hybrid_group, steps_in_flight
 from kvsim.scheduling.decoding import Decoding, FixedAcceptance, RandomAcceptance
 from kvsim.scheduling.group_tiered import GroupTieredScheduler
+from kvsim.scheduling.handoff import DecodeScheduler
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.offloading import OffloadingScheduler
 from kvsim.scheduling.orders import Fcfs, Lpm
@@ -95,22 +98,10 @@ class VllmEngine(Engine):
 
     def scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
         settings = assembly.settings
-        limits = SchedulerLimits(
-            batched_tokens=settings.max_num_batched_tokens,
-            sequences=settings.max_num_seqs,
-            # vLLM counts its placeholder block here.
-            watermark_blocks=int(settings.watermark * (assembly.deployment.capacity_blocks + 1)),
-            long_prefill_tokens=settings.long_prefill_token_threshold,
-            reserves_prompt=settings.reserve_full_isl,
-            depth=steps_in_flight(settings),
-            foresees_ends=not settings.stop_tokens,
-        )
-        cache, trace = self.cache(assembly, replica), assembly.replay.blocks
-        parts = SchedulerParts(
-            trace, limits, _queue(assembly, cache), _decoding(settings), assembly.step_cost, assembly.log
-        )
+        cache = self.cache(assembly, replica)
+        parts = _parts(assembly, cache)
         if isinstance(cache, OffloadingCache):
-            timing, shares_tier = assembly.transfer_timing(cache.store), settings.cpu_shared and settings.fleet_size > 1
+            timing, shares_tier = assembly.transfer_timing(cache.store, replica), bool(SHARED_TIER.holds(settings))
             offloading = OffloadingScheduler(cache, parts, timing, shares_tier, settings.recompute_if_sooner)
             chunks = assembly.replay.chunks(settings.cpu_chunk_blocks)
             assembly.loaders.append((offloading, ChunkLoader(cache, chunks, timing.up)))
@@ -122,6 +113,26 @@ class VllmEngine(Engine):
             assembly.loaders.append((tiered, TierLoader(cache)))
             return tiered
         return VllmScheduler(cache, parts)
+
+    def decode_scheduler(self, assembly: Assembly, replica: int) -> Scheduler:
+        cache = ReceivingCache(self.layer_group(assembly, replica))
+        return DecodeScheduler(cache, _parts(assembly, cache))
+
+
+def _parts(assembly: Assembly, cache: PagedCache) -> SchedulerParts:
+    settings = assembly.settings
+    limits = SchedulerLimits(
+        batched_tokens=settings.max_num_batched_tokens,
+        sequences=settings.max_num_seqs,
+        # vLLM counts its placeholder block here.
+        watermark_blocks=int(settings.watermark * (assembly.deployment.capacity_blocks + 1)),
+        long_prefill_tokens=settings.long_prefill_token_threshold,
+        reserves_prompt=settings.reserve_full_isl,
+        depth=steps_in_flight(settings),
+        foresees_ends=not settings.stop_tokens,
+    )
+    trace, queue = assembly.replay.blocks, _queue(assembly, cache)
+    return SchedulerParts(trace, limits, queue, _decoding(settings), assembly.step_cost, assembly.log)
 
 
 def _queue(assembly: Assembly, cache: PagedCache) -> WaitingQueue:

@@ -13,10 +13,11 @@ class Phase(IntEnum):
 
     STEP_END = 1 << 64
     LANDING = 2 << 64
-    ARRIVAL = 3 << 64
-    NEXT_TURN = 4 << 64
-    STEP_BEGIN = 5 << 64
-    SAMPLE = 6 << 64
+    HANDOFF = 3 << 64
+    ARRIVAL = 4 << 64
+    NEXT_TURN = 5 << 64
+    STEP_BEGIN = 6 << 64
+    SAMPLE = 7 << 64
 
 
 class Alarm(simpy.Event):

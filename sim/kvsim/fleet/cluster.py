@@ -37,7 +37,8 @@ class Cluster:
         self.env = simpy.Environment()
         self.log = log
         self.samples: list[tuple[int, ...]] = []
-        """The SAMPLED figures at even intervals, summed over the replicas."""
+        """The SAMPLED figures at even intervals, summed over the `sampled` replicas."""
+        self.sampled = replicas
         self.quiet_until_ns = 0
         """Nothing will touch a replica before this time, so it need not wake SimPy for each step."""
         self.clock = clock
@@ -84,11 +85,12 @@ class Cluster:
         if self._clients.is_over:
             return
         self._sent += 1
-        server = self._servers[self._front_end.dispatch(request, now_ns)]
-        server.replica.submit(request, now_ns)
-        server.refresh()
+        self._deliver(request, now_ns)
         if self.log.just_ended:
             self.release_next_turns()
+
+    def _deliver(self, request: Request, now_ns: int) -> None:
+        self._servers[self._front_end.dispatch(request, now_ns)].submit(request, now_ns)
 
     def _arrivals(self) -> Process:
         now_ns = NEVER
@@ -109,7 +111,7 @@ class Cluster:
         interval_ns = max(self._requests[-1].arrival_ns // _SAMPLES, 1_000_000)
         while True:
             yield Alarm(self.env, self._next_sample_ns, Phase.SAMPLE)
-            states = [server.replica.sample(self._next_sample_ns) for server in self._servers]
+            states = [replica.sample(self._next_sample_ns) for replica in self.sampled]
             self.samples.append((self._next_sample_ns, *map(sum, zip(*states, strict=True))))
             progress(self.log.ended)
             expected = self._sent if self._clients.is_over else len(self._requests)
@@ -137,6 +139,10 @@ class _Server:
         self._index = index
         self._alarm: Alarm | None = None  # any other that fires has been superseded
         self._alarm_for_ns = NEVER
+
+    def submit(self, request: Request, now_ns: int) -> None:
+        self.replica.submit(request, now_ns)
+        self.refresh()
 
     def refresh(self) -> None:
         """Call this after touching the replica."""

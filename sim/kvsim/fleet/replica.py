@@ -42,6 +42,13 @@ class Replica:
         self._clock.now_ns = now_ns
         self.scheduler.submit(request)
 
+    def rouse(self, now_ns: int) -> None:
+        """Call this before changing what its scheduler could do, other than by `submit`."""
+        self.interrupt(now_ns)
+        if not self._in_flight:
+            self.wake_ns = NEVER
+        self._clock.now_ns = now_ns
+
     def begin(self, now_ns: int) -> None:
         """Starts as many steps as the scheduler may have in flight, if there is work."""
         scheduler, in_flight = self.scheduler, self._in_flight

@@ -80,6 +80,9 @@ def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     if config["dp"] != 1:
         fleet.append(f"{said('dp')} data-parallel ranks a replica at TP {said('tp')}, each with this capacity")
     parts = [", ".join([*fleet, f"{said('router')} router"])] if fleet else []
+    if config["prefill_replicas"]:
+        parts = _groups(config, said)
+        shared = shared.replace("each replica", "each prefill replica")
     parts += [
         f"{title} tier {said(key)} {shared} ({said('cpu_policy')}, write-{said('cpu_write')})"
         for title, key in ((tier.title, f"{tier.name}_capacity") for tier in TIERS)
@@ -93,6 +96,22 @@ def _tiers_and_fleet(config: Document, said: Callable[[str], str]) -> list[str]:
     if config["preemption"] != "recompute":
         parts.append(f"preemption by {said('preemption')}")
     return [f"With: {'; '.join(parts)}"] if parts else []
+
+
+def _groups(config: Document, said: Callable[[str], str]) -> list[str]:
+    tp, dp = (said(name if config[f"prefill_{name}"] is None else f"prefill_{name}") for name in ("tp", "dp"))
+    prefill, decode = (
+        f"TP {degree}" + ("" if ranks == "1" else f" and DP {ranks}")
+        for degree, ranks in ((tp, dp), (said("tp"), said("dp")))
+    )
+    local = (
+        [f"under {said('local_prefill_tokens')} uncached tokens stay local"] if config["local_prefill_tokens"] else []
+    )
+    return [
+        f"{said('prefill_replicas')} prefill replicas at {prefill}, {said('router')} router",
+        f"{said('replicas')} decode replicas at {decode}, {said('decode_router')} router",
+        *local,
+    ]
 
 
 def failure_lines(document: Document) -> list[str]:

@@ -200,7 +200,9 @@ class OffloadingScheduler(VllmScheduler):
 
     def _skip_preemption(self, victim: Job, index: int) -> int | None:
         in_this_plan = 1 if victim.last_step == self._planned - 1 else 0
-        return len(self.running) if victim.awaited_samples + victim.awaited_chunks > in_this_plan else None
+        if victim.awaited_samples + victim.awaited_chunks > in_this_plan:
+            return len(self.running)
+        return super()._skip_preemption(victim, index)
 
     def _preempt(self, victim: Job) -> None:
         self._preempted.append(victim)

@@ -88,7 +88,7 @@ class TieredScheduler(VllmScheduler):
         if victim.is_in_flight():  # its blocks are still being written: it gets no grant, and can go next time
             self.admits = False
             return len(self.running)
-        return None
+        return super()._skip_preemption(victim, index)
 
     def _preempt(self, victim: Job) -> None:
         if self._swaps and (space := self._tiered.swap_out(victim)) is not None:

@@ -10,6 +10,7 @@ from kvsim.cache.records import NEVER
 from kvsim.costs.step import Batch
 from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.job import Job
+from kvsim.scheduling.outlet import Outlet
 from kvsim.scheduling.parts import SchedulerParts
 from kvsim.scheduling.step import Step
 from kvsim_traces.blocks import Request
@@ -43,6 +44,7 @@ class VllmScheduler(Scheduler):
         self.waiting = parts.waiting
         self.decoding = parts.decoding
         self.cost = parts.cost
+        self.outlet = Outlet()
         self._slides = cache.group.slides
         self.has_news = False  # something has happened since the latest plan
         self._planned: i64 = 0
@@ -99,6 +101,11 @@ class VllmScheduler(Scheduler):
         if step.batch.tokens:
             self._busy_steps -= 1
             self.has_news = self.has_news or self._has_requests()
+
+    def let_go(self, job: Job) -> None:
+        """Frees the blocks of a request that the outlet took."""
+        self._release(job)
+        self.has_news = True
 
     # The decode jump.
 
@@ -197,7 +204,10 @@ class VllmScheduler(Scheduler):
 
     def _skip_preemption(self, victim: Job, index: int) -> int | None:
         """If the victim may not be preempted now: the index of the running request to go on from."""
-        return None
+        if not self.outlet.defers_preemption(victim):
+            return None
+        self.admits = False
+        return index + 1
 
     def _preempt(self, victim: Job) -> None:
         if self.admits:
@@ -205,6 +215,7 @@ class VllmScheduler(Scheduler):
         self.admits = False
         self._steady_from = self._planned + self.depth - 1
         self._stop_running(victim)
+        self._release(victim)
         self.log.preemptions[victim.request.index] += 1
         victim.is_prefilling, victim.drafts = True, 0
         self.has_news = self.has_news or not self.running  # no step may be left to prompt the next plan
@@ -347,17 +358,19 @@ class VllmScheduler(Scheduler):
             self.cache.shed_after_step(job)
 
     def _finish(self, job: Job) -> None:
+        self.has_news = True
         if job.is_running:
             self._stop_running(job)
+            if self.outlet.takes(job):
+                return
+            self._release(job)
         else:  # it was preempted with its last token in flight
             self.waiting.jobs.remove(job)
-        self.has_news = True
         self.log.end(job, self.pool.clock.now_ns)
 
     def _stop_running(self, job: Job) -> None:
         job.is_running = False
         self.running.pop(_index_of(job, self.running))
-        self._release(job)
 
     def _release(self, job: Job) -> None:
         self.cache.release(job)

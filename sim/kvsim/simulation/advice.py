@@ -33,7 +33,9 @@ def _foresight(replay: ReplayInput, scenario: Scenario) -> list[Note]:
     if settings.mode == "serving" and replay.next_turns:
         where = ", or at which replica" if settings.fleet_size > 1 else ""
         unknowns.append(f"when the turns of a closed loop arrive{where}")
-    if not scenario.routes_in_turn:
+    if scenario.groups:
+        unknowns.append("which requests reach each replica of the two groups, and in what order")
+    elif not scenario.routes_in_turn:
         unknowns.append(f"where {settings.router} sends a request")
     if not unknowns or not isinstance(settings.policy.prototype, OfflinePolicy):
         return []

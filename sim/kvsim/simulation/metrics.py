@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from kvsim.cache.records import NEVER
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS
 from kvsim.simulation.advice import front_end_notes, trace_notes
 from kvsim.simulation.overload import overload_notes
-from kvsim.simulation.result import Fleet, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
+from kvsim.simulation.result import Fleet, Handoffs, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.sessions import at_steady_rates, measured_part, session_figures, session_notes
 from kvsim.simulation.simulate import Outcome, ceiling_tokens
@@ -59,9 +60,10 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         tiers=tiers,
         swaps=int(requests["swaps"].sum()) if tiers and serving else None,
         break_even_tokens=_break_even_tokens(scenario) if tiers and serving else {},
-        fleet=_fleet(requests["replica"], prompts - found, settings.fleet_size) if settings.fleet_size > 1 else None,
+        fleet=_fleet(requests, prompts - found, settings.prefill_size or settings.fleet_size),
         serving=serving,
         sessions=sessions,
+        handoffs=_handoffs(requests, prompts, scenario.groups.prefill) if scenario.groups else None,
     )
     return Result(scenario, metrics, outcome, notes)
 
@@ -89,9 +91,32 @@ def _break_even_tokens(scenario: Scenario) -> dict[str, int | None]:
     return {tier.name: scenario.load_versus_recompute(tier.name).break_even_tokens() for tier in scenario.tiers}
 
 
-def _fleet(replica: Column, computed_tokens: Column, replicas: int) -> Fleet:
-    prefill_tokens = np.bincount(replica, computed_tokens, replicas).astype(np.int64)
-    return Fleet(np.bincount(replica, minlength=replicas).tolist(), prefill_tokens.tolist())
+def _fleet(requests: dict[str, Column], computed_tokens: Column, replicas: int) -> Fleet | None:
+    """Of the first replicas, which in a disaggregated fleet are the prefill group."""
+    if replicas == 1:
+        return None
+    prefill_tokens = np.bincount(requests["replica"], computed_tokens, replicas)[:replicas].astype(np.int64)
+    return Fleet(np.bincount(requests["replica"], minlength=replicas)[:replicas].tolist(), prefill_tokens.tolist())
+
+
+def _handoffs(requests: dict[str, Column], prompts: Column, prefill: Scenario) -> Handoffs:
+    at_prefill, at_decode = requests["replica"] < prefill.settings.fleet_size, requests["decode_replica"] >= 0
+    is_sent = requests["landed_ns"] != NEVER
+
+    def hit_rate(column: str, group: Any) -> float | None:
+        return int(requests[column][group].sum()) / int(prompts[group].sum()) if group.any() else None
+
+    return Handoffs(
+        prefill_capacity_bytes=prefill.capacity_bytes,
+        prefill_requests=int(at_prefill.sum()),
+        prefill_hit_rate=hit_rate("hit_tokens", at_prefill),
+        decode_requests=int(at_decode.sum()),
+        decode_hit_rate=hit_rate("decode_hit_tokens", at_decode),
+        local_prefills=int((~at_prefill & (requests["admit_ns"] != NEVER)).sum()),
+        sent_bytes=int(requests["sent_bytes"].sum()),
+        decode_queue=_spread((requests["reserved_ns"] - requests["prefilled_ns"])[is_sent]),
+        transfer=_spread((requests["landed_ns"] - requests["reserved_ns"])[is_sent]),
+    )
 
 
 def _serving(requests: dict[str, Column], output_tokens: Column, timeline: dict[str, Any], overloaded: bool) -> Serving:

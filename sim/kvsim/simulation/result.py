@@ -99,6 +99,20 @@ class Fleet(msgspec.Struct, frozen=True):
         return max(self.prefill_tokens) * len(self.prefill_tokens) / max(sum(self.prefill_tokens), 1)
 
 
+class Handoffs(msgspec.Struct, frozen=True):
+    """What each group of a disaggregated fleet found in its caches, and what went from one to the other."""
+
+    prefill_capacity_bytes: int
+    prefill_requests: int
+    prefill_hit_rate: float | None
+    decode_requests: int
+    decode_hit_rate: float | None
+    local_prefills: int
+    sent_bytes: int
+    decode_queue: Spread
+    transfer: Spread
+
+
 class Metrics(msgspec.Struct, frozen=True):
     """All figures of one simulation. A part that the setup lacks is None or empty."""
 
@@ -116,6 +130,7 @@ class Metrics(msgspec.Struct, frozen=True):
     fleet: Fleet | None
     serving: Serving | None
     sessions: Sessions | None = None
+    handoffs: Handoffs | None = None
 
     def flat(self) -> dict[str, Any]:
         """Returns the figures under the released keys, in the released order."""
@@ -130,13 +145,9 @@ class Metrics(msgspec.Struct, frozen=True):
             row["replica_requests"] = list(self.fleet.requests)
             row["replica_prefill_tokens"] = list(self.fleet.prefill_tokens)
             row["replica_imbalance"] = self.fleet.imbalance
-        for name, value in asdict(self.serving).items() if self.serving else ():
-            if isinstance(value, Latency):
-                for time, spread in asdict(value).items():
-                    row |= {f"{time}_{key}": ms for key, ms in asdict(spread).items()}
-            else:
-                row[name] = value
-        return row | (asdict(self.sessions) if self.sessions else {})
+        for part in filter(None, (self.serving, self.sessions, self.handoffs)):
+            row |= _flattened(part)
+        return row
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -200,6 +211,16 @@ class Impossible:
 
 def failure(scenario: Scenario, message: str, refused: bool = False) -> Result:
     return Result(scenario, Failure(message, refused), notes=[Note(message, Level.ERROR)])
+
+
+def _flattened(figures: msgspec.Struct) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for name, value in asdict(figures).items():
+        if isinstance(value, Spread):
+            row |= {f"{name}_{key}": ms for key, ms in asdict(value).items()}
+        else:
+            row |= _flattened(value) if isinstance(value, Latency) else {name: value}
+    return row
 
 
 def _present(**figures: int | None) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,11 @@ from kvsim.config.settings import SETTINGS
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.fleet.dispatch import ReplicaView
-from kvsim.fleet.replica import Replica
 from kvsim.fleet.sequential import SequentialFleet
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.garbage import collect_newest, gc_paused
 from kvsim_policies.contract import OfflinePolicy
 from kvsim_traces.trace import Column
-
-if TYPE_CHECKING:
-    from kvsim.fleet.cluster import Cluster
 
 Progress = Callable[[int], None]
 """Takes the number of requests done so far."""
@@ -104,35 +100,24 @@ def _sequential_fleet(assembly: Assembly, caches: list[PrefixCache]) -> Sequenti
 
 
 def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
-    from kvsim.fleet.cluster import SAMPLED
+    from kvsim.fleet.cluster import SAMPLED  # importing SimPy takes as long as several sequential replays
+    from kvsim.simulation.fleets import serving_fleet
 
     assembly = _assembly(replay, scenario)
-    cluster, replicas, _ = _cluster(assembly, scenario)
+    cluster, replicas, _, tier_assembly = serving_fleet(assembly, scenario)
     cluster.run(progress)
 
     requests = _recorded(assembly)
     requests["unservable"] = requests["finish_ns"] == NEVER
     totals = _totals([replica.scheduler.prefix_cache for replica in replicas]) | {
         "steps": sum(replica.steps for replica in replicas),
-        "peak_blocks": max(replica.peak_blocks for replica in replicas),
-        "peak_running": max(replica.peak_running for replica in replicas),
+        "peak_blocks": max(replica.peak_blocks for replica in cluster.sampled),
+        "peak_running": max(replica.peak_running for replica in cluster.sampled),
     }
-    totals |= assembly.traffic(int(requests["finish_ns"].max()))
+    totals |= tier_assembly.traffic(int(requests["finish_ns"].max()))
     time_ns, *sums = np.array(cluster.samples).T
-    timeline = dict(zip(SAMPLED, [time_ns, *(x / len(replicas) for x in sums)], strict=True))
+    timeline = dict(zip(SAMPLED, [time_ns, *(x / len(cluster.sampled) for x in sums)], strict=True))
     return Outcome(requests, totals, timeline, assembly.evictions)
-
-
-def _cluster(assembly: Assembly, scenario: Scenario) -> tuple["Cluster", list[Replica], list[ReplicaView]]:
-    from kvsim.fleet.cluster import Cluster  # importing SimPy takes as long as several sequential replays
-
-    settings, replay, log, clock = scenario.settings, assembly.replay, assembly.log, assembly.clock
-    schedulers = [scenario.engine.scheduler(assembly, replica) for replica in range(settings.fleet_size)]
-    jumps = settings.decode_jump and replay.watched_request is None  # a jump would evict later than its steps do
-    replicas = [Replica(scheduler, assembly.host_cost, clock, jumps) for scheduler in schedulers]
-    views = [ReplicaView(replica.scheduler.prefix_cache, replica) for replica in replicas]
-    cluster = Cluster(replicas, assembly.dispatcher(views), replay.blocks.requests, replay.clients(), log, clock)
-    return cluster, replicas, views
 
 
 def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:

@@ -66,7 +66,7 @@ def _by_cache(result: Result, admit: Column) -> list[Column]:
     """Groups the requests that can hit each other's blocks, each group in the order of admission."""
     settings, order = result.settings, np.argsort(admit, kind="stable")
     shares_all = result.scenario.tiers and settings.cpu_shared and settings.cpu_write == "through"
-    if settings.fleet_size == 1 or shares_all:
+    if "replica" not in result.requests or shares_all:
         return [order]
     replica = result.requests["replica"][order]
     return [order[replica == number] for number in np.unique(replica)]

@@ -34,7 +34,7 @@ class Settings(
     @property
     def gpu_count(self) -> int:
         """How many GPUs the whole fleet has."""
-        return self.fleet_size * self.tp
+        return self.fleet_size * self.tp + self.prefill_size * (self.prefill_tp or self.tp)
 
     @property
     def served_kv_dtype(self) -> str:
@@ -47,6 +47,15 @@ class Settings(
 
     def changed(self, **values: object) -> "Settings":
         return replace(self, **{name: SETTINGS[name].read(value) for name, value in values.items()})
+
+    def prefill_group(self) -> "Settings":
+        """The prefill replicas as a fleet of their own. They are asked for one token, so they foresee each end."""
+        sizes = {"replicas": self.prefill_replicas, "tp": self.prefill_tp or self.tp, "dp": self.prefill_dp or self.dp}
+        return self.changed(**sizes, prefill_replicas=0, stop_tokens=False)
+
+    def decode_group(self) -> "Settings":
+        """The decode replicas as a fleet of their own. They have no lower tiers."""
+        return replace(self, prefill_replicas=0, router=self.decode_router, cpu_capacity=None, disk_capacity=None)
 
     def plugins(self) -> list[Plugin[Any]]:
         """Lists the policies and the router, in the order of their declarations."""

@@ -30,7 +30,7 @@ class TierSettings:
         switch,
         "The fleet shares one CPU and one disk tier of these capacities.",
         _GROUP,
-        needs=(when.FLEET, when.COPIES),
+        needs=(when.FLEET, when.NO_LONE_PREFILL, when.COPIES),
     )
     tier_rules: str = option(
         "vllm",
