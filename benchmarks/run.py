@@ -91,6 +91,17 @@ def fleet() -> Iterator[Figure]:
         )
 
 
+def planning() -> Iterator[Figure]:
+    """24 setups of up to 64 replicas, against one run in the same process. The plan uses all cores."""
+    grid = {"gpu": "h100,h200", "tp": "2,4,8", "router": "round-robin,cache-aware", "cpu_capacity": "0,512GiB"}
+    trace = kvsim.load_trace(inputs.conversation())
+    plan = functools.partial(kvsim.plan, trace, model=FLEET["model"], progress=False, **grid)
+    one_run = functools.partial(kvsim.compare, trace, "lru", **FLEET)
+    for name, ttft_ms in ("that can be met", 10_000), ("that cannot", 2000):
+        search = functools.partial(plan, slo={"ttft_p99_ms": ttft_ms, "tpot_mean_ms": 50})
+        yield ratio(f"A plan for targets {name} / one run of 8 replicas", search, one_run, "<= 150", 3)
+
+
 def engines() -> Iterator[Figure]:
     vllm = inputs.replay(inputs.conversation(), **FLEET)
     for order in ("fcfs", "lpm"):
@@ -213,6 +224,7 @@ _ALL = (
     async_scheduling,
     policies,
     fleet,
+    planning,
     engines,
     layer_groups,
     stepping,
