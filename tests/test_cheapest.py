@@ -41,7 +41,7 @@ def test_without_targets_the_largest_fleet_does_not_win(fleets):
     ]
     assert near == [8, 32]
     headline, _, cheaper, dearer, definition = advice(fleets)
-    assert headline == "The cheapest setup that suffices takes 8 GPUs: 8 replicas, policy lru."
+    assert headline == "The cheapest setup that suffices takes 8 GPUs: 8 replicas."
     assert "at 4 GPUs" in cheaper
     assert "over the limit" in cheaper
     assert "at 32 GPUs" in dearer
@@ -99,3 +99,13 @@ def test_one_fleet_without_targets_leaves_nothing_to_choose(trace):
     assert advice(alone) == []
     with pytest.raises(kvsim.InputError, match="no cost plot"):
         alone.plot("cost")
+
+
+def test_an_overloaded_report_says_so_and_concludes_from_a_fleet_that_fits(tmp_path):
+    comparison = kvsim.compare(kvsim.generate(requests=150), "lru", step_ms=400, max_num_seqs=64, jobs=1)
+    comparison.report(tmp_path / "r.html")
+    page, (fits,) = (tmp_path / "r.html").read_text(), comparison._study.fitting.results
+    assert f"<h1>The setup asked for is overloaded. With {fits.settings.replicas} replicas" in page
+    assert page.index("<h2>As asked: overloaded</h2>") < page.index("<h2>On a fleet that fits</h2>")
+    assert fits.hits.hit_tokens != comparison.to_dict()["results"][0]["hit_tokens"]
+    assert f"LRU hits {fits.hits.hit_rate:.1%}" in page

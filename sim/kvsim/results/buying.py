@@ -38,7 +38,7 @@ def _verdict(choice: Choice) -> str:
 def _reasons(choice: Choice) -> list[str]:
     best = choice.cheapest
     if best is None:
-        search = "`kvsim plan` with --slo searches larger fleets."
+        search = "`kvsim plan --slo` searches larger fleets."
         nearest = choice.best_of(list(choice.rows))
         return (
             [f"The nearest, {_priced(choice, nearest)}, {_fault(choice, nearest)}.", search]
@@ -57,9 +57,7 @@ def _cheaper(choice: Choice, best: Result) -> list[str]:
     costs = [cost for cost in map(choice.cost, choice.rows) if cost < choice.cost(best)]
     if not costs:
         return (
-            ["Nothing cheaper was tried; `kvsim plan` with --slo searches for it."]
-            if best.settings.gpu_count > 1
-            else []
+            ["A smaller fleet may do too: `kvsim plan --slo` searches for it."] if best.settings.gpu_count > 1 else []
         )
     rival = _best_at(choice, max(costs))
     return [f"The next cheaper, {_priced(choice, rival)}, {_fault(choice, rival)}."]
@@ -142,9 +140,9 @@ def _priced(choice: Choice, result: Result) -> str:
 def _described(study: Study, result: Result) -> str:
     count = result.settings.replicas
     replicas = f"{count} replica{'s' * (count > 1)}" if "replicas" in study.varied else ""
-    return ", ".join(
-        filter(None, [replicas, study.setup(result, "replicas"), f"policy {result.settings.policy.label}"])
-    )
+    setup = list(filter(None, [replicas, study.setup(result, "replicas")]))
+    policy = [f"policy {result.settings.policy.label}"] if len(study.values["policy"]) > 1 or not setup else []
+    return ", ".join(setup + policy)
 
 
 def _listed(items: list[str]) -> str:

@@ -21,7 +21,7 @@ class Choice:
     def __init__(self, study: Study, results: list[Result]) -> None:
         self.study = study
         self.rows = {result: study.row(result) for result in results}
-        self.steady = [result for result in results if not self.rows[result].get("overloaded")]
+        self.steady = [result for result in results if not result.is_overloaded]
         self.limits = study.goals.slo or self._near_the_best()
         self.cheapest = self.cheapest_of(results)
 
@@ -85,7 +85,7 @@ def in_focus(study: Study, groups: list[list[Result]]) -> tuple[list[Result], st
     to_buy = chosen(study)
     if bought := [group for group in groups if any(result in to_buy for result in group)]:
         return most_telling(bought), "the cheapest that suffices"
-    steady = [group for group in groups if not all(map(_is_overloaded, group))] or groups
+    steady = [group for group in groups if not all(result.is_overloaded for result in group)] or groups
     kept_up = " that keep up" if len(steady) < len(groups) else ""
     reason = f"where policy matters most of {len(steady)} setups{kept_up}"
     return most_telling(steady), reason if len(steady) > 1 else "the only setup that keeps up"
@@ -94,7 +94,3 @@ def in_focus(study: Study, groups: list[list[Result]]) -> tuple[list[Result], st
 def _slowness(row: Document) -> float:
     """Weighs the latencies alike: twice the one makes up for half the other."""
     return math.prod(float(row.get(name) or 1) for name in LATENCIES)
-
-
-def _is_overloaded(result: Result) -> bool:
-    return bool(result.measured.serving and result.measured.serving.overloaded)

@@ -30,9 +30,8 @@ class CostPlot:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._choices = choices(study)
-        rows = {result: study.row(result) for result in study.succeeded}
-        self._overloaded = [result for result, row in rows.items() if row.get("overloaded")]
-        self._rows = {result: row for result, row in rows.items() if result not in self._overloaded}
+        self._overloaded = [result for result in study.succeeded if result.is_overloaded]
+        self._rows = {result: study.row(result) for result in study.succeeded if not result.is_overloaded}
         self._chosen = chosen(study)
         # Limits that come from the rows differ by demand, and would be a thicket.
         held_to = self._choices[:1] if study.goals.slo or len(self._choices) == 1 else []

@@ -1,13 +1,16 @@
 """The HTML report: one file, with its plots inside, that starts with the answer."""
 
+from typing import Any
+
 from kvsim.results import differences, page, tables, trace_summary
 from kvsim.results.break_even import verdict
 from kvsim.results.buying import buying_advice
-from kvsim.results.captions import sizing_lines
+from kvsim.results.captions import conventions, sizing_lines
 from kvsim.results.command import report_command
 from kvsim.results.cost_plot import CostPlot
-from kvsim.results.differences import Conclusions
+from kvsim.results.differences import Conclusions, Difference
 from kvsim.results.explanation.tables import passages
+from kvsim.results.fitting import fitting_label
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
 from kvsim.results.report_table import results_table
@@ -29,17 +32,16 @@ def render_report(asked: Study, conclusions: Conclusions) -> str:
     summary = trace_summary.summarise(study.trace, first.settings.block_size, first.settings.model)
     gpus = distinct(result.settings.gpu for result in study.results)
     answers = [_on_overload(asked), buying_advice(study), conclusions.answer + sizing_lines(document)]
-    results = [results_table("Results", study, conclusions.against_lru)]
-    if asked.fitting:
-        results = [results_table("As asked: overloaded", asked, []), results[0] | {"title": "On a fleet that fits"}]
     return page.render(
         "report.html",
         title=study.trace.origin.name,
         answers=list(filter(None, answers)),
         warnings=[str(note) for note in distinct(asked.notes() + study.notes()) if note.level is not Level.NOTE],
         costs=[page.embedded(costs.draw([metric]), None) for metric in costs.metrics],
-        tables=results,
+        tables=_tables(asked, conclusions.against_lru),
+        conventions=conventions(document),
         splits=tables.split_tables(asked.document()),
+        has_fitting=asked is not study,
         windows=differences.WINDOWS,
         matters_points=differences.MATTERS_POINTS,
         scope=plots.scope,
@@ -57,7 +59,22 @@ def render_report(asked: Study, conclusions: Conclusions) -> str:
 
 
 def _on_overload(asked: Study) -> list[str]:
-    return ["The setup asked for is overloaded."] if asked.fitting else []
+    if not asked.fitting:
+        return []
+    replicas = asked.fitting.values["replicas"][0]
+    return [
+        f"The setup asked for is overloaded. With {replicas} replicas it has room to spare.",
+        f"All conclusions and plots here are for those {replicas} replicas.",
+    ]
+
+
+def _tables(asked: Study, gaps: list[Difference | None]) -> list[dict[str, Any]]:
+    if not asked.fitting:
+        return [results_table("Results", "", asked, gaps)]
+    return [
+        results_table("As asked: overloaded", "Its latencies measure the backlog, and grow with the trace.", asked, []),
+        results_table("On a fleet that fits", fitting_label(asked.fitting.document()), asked.fitting, gaps),
+    ]
 
 
 def _break_even(study: Study) -> list[str]:
