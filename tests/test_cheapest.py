@@ -15,6 +15,12 @@ def trace():
     return kvsim.generate(requests=300)
 
 
+@pytest.fixture
+def few_plots(monkeypatch):
+    """Spares a report the plots that tests/test_report.py covers, which take most of its time."""
+    monkeypatch.setattr("kvsim.results.plots.Plots.all", lambda *_, **__: {})
+
+
 @pytest.fixture(scope="module")
 def fleets(trace):
     return kvsim.compare(trace, "lru", **FLEETS)
@@ -49,6 +55,7 @@ def test_without_targets_the_largest_fleet_does_not_win(fleets):
     assert "at most 2 times" in definition
 
 
+@pytest.mark.usefixtures("few_plots")
 def test_targets_and_prices_decide_and_are_drawn(trace, fleets, tmp_path):
     rows = by_replicas(fleets)
     limit = rows[4]["tpot_mean_ms"] + 0.01
@@ -101,6 +108,7 @@ def test_one_fleet_without_targets_leaves_nothing_to_choose(trace):
         alone.plot("cost")
 
 
+@pytest.mark.usefixtures("few_plots")
 def test_an_overloaded_report_says_so_and_concludes_from_a_fleet_that_fits(tmp_path):
     comparison = kvsim.compare(kvsim.generate(requests=150), "lru", step_ms=400, max_num_seqs=64, jobs=1)
     comparison.report(tmp_path / "r.html")
@@ -109,3 +117,23 @@ def test_an_overloaded_report_says_so_and_concludes_from_a_fleet_that_fits(tmp_p
     assert page.index("<h2>As asked: overloaded</h2>") < page.index("<h2>On a fleet that fits</h2>")
     assert fits.hits.hit_tokens != comparison.to_dict()["results"][0]["hit_tokens"]
     assert f"LRU hits {fits.hits.hit_rate:.1%}" in page
+
+
+@pytest.mark.usefixtures("few_plots")
+def test_a_plans_report_leads_with_the_plan_and_simulates_nothing(trace, tmp_path, monkeypatch):
+    plan = kvsim.plan(trace, "lru,fifo", slo="tpot_mean_ms=20", speedup=30, replicas=[1, 4, 8], limit=150, jobs=1)
+    monkeypatch.delattr("kvsim.sweep.Sweep.run")
+    plan.report(tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    order = [
+        f"<h1>{plan.answer.splitlines()[0]}</h1>",
+        "Cost against TPOT mean",
+        "What each policy saves",
+        "<h2>Results",
+    ]
+    assert sorted(order, key=page.index) == order
+    figure = plan.plot("cost")
+    figure.draw_without_rendering()
+    assert all(axes.get_window_extent().height > 1.5 * figure.dpi for axes in figure.axes)
+    (ringed,) = drawn(figure.axes[0], "cheapest that suffices")
+    assert ringed.get_xydata().tolist() == [[plan.best["gpus"], plan.best["tpot_mean_ms"]]]

@@ -73,8 +73,7 @@ def test_the_command_reproduces_it(kvsim_cli, tmp_path):
     first = kvsim_cli("compare", *flags.split(), "--format", "json", "--report", "r.html")
     page = (tmp_path / "r.html").read_text()
     assert all(title in page for title in ("Hits by tier", "Load of each replica", "Pool use over time", "Swap of 8"))
-    generate, compare = map(shlex.split, text_of(page, "command").splitlines())
-    kvsim_cli(*generate[1:])
+    compare = shlex.split(text_of(page, "command"))
     again = kvsim_cli(*compare[1:-2], "--format", "json")
     assert json.loads(again.out)["results"] == json.loads(first.out)["results"]
 

@@ -4,6 +4,7 @@ from kvsim.analysis.explanation.explain import diagnose
 from kvsim.analysis.findings import Findings
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import capacity_range
+from kvsim.results.captions import Document
 from kvsim.results.differences import Conclusions, best_online, name_of
 from kvsim.results.study import Study
 from kvsim.simulation.result import Result
@@ -13,13 +14,18 @@ _CURVE_POINTS = 7
 
 
 def conclude(study: Study, sweep: Sweep) -> Conclusions:
+    if study.plan:  # it has its answer, and needs nothing more
+        return Conclusions([], [None] * len(study.points), study, *_explanation(study, study.chosen))
     study = study.fitting or study
     findings = Findings(study, sweep)
     gaps = [findings.against_lru(point) if isinstance(point, Result) else None for point in study.points]
     best = best_online(findings.focus) if findings.focus else None
-    explanation = diagnose(study.trace, best).document() if best else None
-    explained = name_of(study, best) if best else ""
+    explanation, explained = _explanation(study, best)
     return Conclusions(findings.answer(explanation), gaps, _curves(study, findings, sweep), explanation, explained)
+
+
+def _explanation(study: Study, result: Result | None) -> tuple[Document | None, str]:
+    return (diagnose(study.trace, result).document(), name_of(study, result)) if result else (None, "")
 
 
 def _curves(study: Study, findings: Findings, sweep: Sweep) -> Study:

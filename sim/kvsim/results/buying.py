@@ -4,6 +4,7 @@ from kvsim.results.cheapest import LATENCIES, SLOWDOWN, Choice, choices, demand_
 from kvsim.results.differences import MATTERS_POINTS, is_lru
 from kvsim.results.figures import format_metric, metric_title
 from kvsim.results.goals import format_cost
+from kvsim.results.planning import plan_lines
 from kvsim.results.slo import Target
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.result import Result
@@ -11,6 +12,8 @@ from kvsim.simulation.result import Result
 
 def buying_advice(study: Study) -> list[str]:
     """Returns sentences, of which the first is the headline. There are none if there is nothing to choose."""
+    if study.plan:
+        return plan_lines(study.document())
     found = choices(study)
     if not found:
         return []

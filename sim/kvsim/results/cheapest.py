@@ -76,7 +76,9 @@ def demand_of(study: Study, result: Result) -> str:
 
 
 def chosen(study: Study) -> list[Result]:
-    """Returns the setup to buy for each demand that has one."""
+    """Returns the setup to buy for each demand that has one. A plan has made its own choice."""
+    if study.plan:
+        return [study.chosen] if study.chosen else []
     return [choice.cheapest for choice in choices(study) if choice.cheapest]
 
 

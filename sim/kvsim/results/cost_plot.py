@@ -13,13 +13,23 @@ from kvsim.results.looks import looks_of
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.result import Result
 
+Point = tuple[float, float]
+"""A cost, and the figure that it buys."""
+
 _MOST_CURVES = 12
 _ALARM = "#B00020"
 _DOT: dict[str, Any] = {"linestyle": "", "marker": "o"}
 _MARKS: dict[str, dict[str, Any]] = {
     "other setups": _DOT | {"color": "#AAAAAA", "markersize": 3},
-    "overloaded": _DOT | {"marker": "x", "color": _ALARM, "markersize": 7, "clip_on": False},
-    "front": {"color": "#D5DBE5", "linewidth": 6, "drawstyle": "steps-post", "zorder": 1},
+    "overloaded": _DOT | {"marker": "x", "color": _ALARM, "markersize": 7},
+    "front": {
+        "color": "#D5DBE5",
+        "linewidth": 5,
+        "marker": "o",
+        "markersize": 9,
+        "drawstyle": "steps-post",
+        "zorder": 1,
+    },
     "cheapest that suffices": _DOT | {"color": "black", "fillstyle": "none", "markersize": 13, "zorder": 4},
 }
 
@@ -41,8 +51,7 @@ class CostPlot:
         """What can be plotted against cost. It is empty if the study leaves nothing to choose, or no setup keeps up."""
 
     def draw(self, metrics: list[str]) -> Chart:
-        fronts = {metric: [self._front(choice.steady, metric) for choice in self._choices] for metric in self.metrics}
-        curves = self._curves([result for each in fronts.values() for front in each for result in front])
+        curves = self._curves()
         marked = {
             "other setups": [result for result in self._rows if all(result not in curve for _, curve in curves)],
             "cheapest that suffices": self._chosen,
@@ -54,9 +63,11 @@ class CostPlot:
         with chart.with_legend(title, legend, len(metrics)) as (figure, panels):
             for axes, metric in zip(panels, metrics, strict=True):
                 for look, curve in curves:
-                    axes.plot(*self._points(curve, metric), **chart.line_style(look))
-                for name, results in [*marked.items(), *(("front", front) for front in fronts[metric])]:
-                    axes.plot(*self._points(results, metric), label=name, **_MARKS[name])
+                    _plot(axes, self._points(curve, metric), chart.line_style(look))
+                for name, results in marked.items():
+                    _plot(axes, self._points(results, metric), _MARKS[name] | {"label": name})
+                for front in self._fronts(metric):
+                    _plot(axes, front, _MARKS["front"] | {"label": "front"})
                 self._draw_overloaded(axes)
                 self._draw_limits(axes, metric)
                 self._scale(axes, metric)
@@ -69,28 +80,26 @@ class CostPlot:
     def _cost(self, result: Result) -> float:
         return self._study.goals.cost(result.scenario)
 
-    def _points(self, results: list[Result], metric: str) -> tuple[list[float], list[float]]:
-        known = sorted((result for result in results if self._rows[result].get(metric) is not None), key=self._cost)
-        return list(map(self._cost, known)), [self._rows[result][metric] for result in known]
+    def _points(self, results: list[Result], metric: str) -> list[Point]:
+        values = {result: self._rows.get(result, {}).get(metric) for result in results}
+        return sorted((self._cost(result), value) for result, value in values.items() if value is not None)
 
-    def _front(self, results: list[Result], metric: str) -> list[Result]:
-        """Keeps those that no other beats at the same cost or less."""
-        sign = -1 if more_is_better(metric) else 1
-        badness = {r: sign * self._rows[r][metric] for r in results if self._rows[r].get(metric) is not None}
-        front: list[Result] = []
-        for result in sorted(badness, key=lambda result: (self._cost(result), badness[result])):
-            if not front or badness[result] < badness[front[-1]]:
-                front.append(result)
-        return front
+    def _fronts(self, metric: str) -> list[list[Point]]:
+        """There is one for each demand. A plan's front has deployments that its table leaves out."""
+        cost = "cost_per_hour" if self._study.goals.price else "gpus"
+        planned = [row for row in (self._study.plan or {}).get("front", []) if not row.get("overloaded")]
+        more = [(row[cost], row[metric]) for row in planned if row.get(metric) is not None]
+        return [_front(self._points(choice.steady, metric) + more, metric) for choice in self._choices]
 
-    def _curves(self, on_a_front: list[Result]) -> list[tuple[Look, list[Result]]]:
+    def _curves(self) -> list[tuple[Look, list[Result]]]:
         """Joins the results that differ in replicas alone. Of too many curves, those that matter keep a name."""
         curves: dict[tuple[str, str], list[Result]] = {}
         for result in self._rows:
             curves.setdefault((result.settings.policy.label, self._study.setup(result, "replicas")), []).append(result)
         named = list(curves)
         if len(named) > _MOST_CURVES:
-            notable = [*self._chosen, *on_a_front]
+            on_a_front = {point for front in self._fronts(self.metrics[0]) for point in front}
+            notable = self._chosen + [r for r in self._rows if on_a_front & set(self._points([r], self.metrics[0]))]
             named = distinct(key for result in notable for key in curves if result in curves[key])[:_MOST_CURVES]
         looks = looks_of([(curves[key][0], key[1]) for key in named], distinct(policy for policy, _ in curves))
         return [(look, curves[key]) for look, key in zip(looks, named, strict=True)]
@@ -98,9 +107,8 @@ class CostPlot:
     def _draw_overloaded(self, axes: Axes) -> None:
         """Marks their costs on the upper edge. Their latencies grow with the trace, and would flatten all others."""
         costs = distinct(map(self._cost, self._overloaded))
-        axes.plot(
-            costs, [1] * len(costs), transform=axes.get_xaxis_transform(), label="overloaded", **_MARKS["overloaded"]
-        )
+        on_edge: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "in_layout": False}
+        axes.plot(costs, [1] * len(costs), label="overloaded", **_MARKS["overloaded"], **on_edge)
 
     def _draw_limits(self, axes: Axes, metric: str) -> None:
         implied = f"{SLOWDOWN} times the fastest" if metric in LATENCIES else "near the best"
@@ -112,11 +120,11 @@ class CostPlot:
 
     def _scale(self, axes: Axes, metric: str) -> None:
         axes.margins(0.07, 0.12)
-        costs, values = self._points(list(self._rows), metric)
-        costs += map(self._cost, self._overloaded)
+        costs = list(map(self._cost, self._study.succeeded))
+        values = [value for _, value in self._points(list(self._rows), metric)]
         values += [target.limit for target in self._limits if target.metric == metric]
         for axis, set_scale, drawn in (axes.xaxis, axes.set_xscale, costs), (axes.yaxis, axes.set_yscale, values):
-            if max(drawn) > 10 * min(drawn) > 0:
+            if max(drawn) > 5 * min(drawn) > 0:
                 set_scale("log")
                 chart.word_log_ticks(axis, "{:,.10g}".format)
             else:
@@ -127,3 +135,17 @@ class CostPlot:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.set_ylabel(metric_title(metric) + (", ms" if metric.endswith("_ms") else ""))
         axes.grid()
+
+
+def _front(points: list[Point], metric: str) -> list[Point]:
+    """Keeps those that no other beats at the same cost or less."""
+    sign = -1 if more_is_better(metric) else 1
+    front: list[Point] = []
+    for cost, value in sorted(points, key=lambda point: (point[0], sign * point[1])):
+        if not front or sign * value < sign * front[-1][1]:
+            front.append((cost, value))
+    return front
+
+
+def _plot(axes: Axes, points: list[Point], style: dict[str, Any]) -> None:
+    axes.plot([cost for cost, _ in points], [value for _, value in points], **style)

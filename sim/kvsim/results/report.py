@@ -13,7 +13,7 @@ from kvsim.results.explanation.tables import passages
 from kvsim.results.fitting import fitting_label
 from kvsim.results.kernel_timings import kernel_timings
 from kvsim.results.plots import Plots
-from kvsim.results.report_table import results_table
+from kvsim.results.report_table import results_table, savings_table
 from kvsim.results.study import Study, distinct
 from kvsim_base.notes import Level
 
@@ -38,6 +38,7 @@ def render_report(asked: Study, conclusions: Conclusions) -> str:
         answers=list(filter(None, answers)),
         warnings=[str(note) for note in distinct(asked.notes() + study.notes()) if note.level is not Level.NOTE],
         costs=[page.embedded(costs.draw([metric]), None) for metric in costs.metrics],
+        savings=savings_table(study.plan) if study.plan else [],
         tables=_tables(asked, conclusions.against_lru),
         conventions=conventions(document),
         splits=tables.split_tables(asked.document()),

@@ -1,9 +1,9 @@
-"""The report's table of results, in which what a buyer looks for comes first."""
+"""The report's tables, in which what a buyer looks for comes first."""
 
 from typing import Any
 
 from kvsim.results import tables
-from kvsim.results.captions import failure_lines
+from kvsim.results.captions import Document, failure_lines
 from kvsim.results.cheapest import LATENCIES, choices, chosen
 from kvsim.results.differences import Difference
 from kvsim.results.study import Study
@@ -44,3 +44,21 @@ def _for_a_buyer(columns: list[TableColumn], study: Study) -> list[TableColumn]:
     first = [*settings, "derived_hints", "gpus", "cost_per_hour", *targeted, *LATENCIES]
     first += ["overloaded", "unservable", "slo_missed", "goodput_requests_per_s", "error", "hit_rate"]
     return sorted(columns, key=lambda column: [*first, column.key].index(column.key))
+
+
+def savings_table(plan: Document) -> list[list[str]]:
+    """Lays out the cheapest deployment of each policy. It is empty if LRU has no rival."""
+    columns = [
+        TableColumn("policy", "policy"),
+        TableColumn("gpus", "GPUs"),
+        TableColumn("saved_gpus", "GPUs saved", "{:,.0f}".format),
+        TableColumn("cost_per_hour", "cost/h", "{:,.2f}".format),
+        TableColumn("saved_cost_per_hour", "saved/h", "{:,.2f}".format),
+        TableColumn("times_the_traffic", "most traffic", "{:,.2f}x".format),
+    ]
+    rows = [(one["best"] or {}) | (one["max_load"] or {}) | one for one in plan["savings"]]
+    for row in rows:
+        row["policy"] += " (knows the future)" if row["best"] and not row["is_online"] else ""
+    shown = [column for column in columns if any(column.value(row) is not None for row in rows)]
+    cells = [[column.title for column in shown], *([column.cell(row) for column in shown] for row in rows)]
+    return cells if len(rows) > 1 and len(shown) > 1 else []
