@@ -91,6 +91,10 @@ class CostPlot:
         more = [(row[cost], row[metric]) for row in planned if row.get(metric) is not None]
         return [_front(self._points(choice.steady, metric) + more, metric) for choice in self._choices]
 
+    def _on_a_front(self, metric: str) -> list[Result]:
+        points = {point for front in self._fronts(metric) for point in front}
+        return [one for choice in self._choices for one in choice.steady if points & set(self._points([one], metric))]
+
     def _curves(self) -> list[tuple[Look, list[Result]]]:
         """Joins the results that differ in replicas alone. Of too many curves, those that matter keep a name."""
         curves: dict[tuple[str, str], list[Result]] = {}
@@ -98,10 +102,10 @@ class CostPlot:
             curves.setdefault((result.settings.policy.label, self._study.setup(result, "replicas")), []).append(result)
         named = list(curves)
         if len(named) > _MOST_CURVES:
-            on_a_front = {point for front in self._fronts(self.metrics[0]) for point in front}
-            notable = self._chosen + [r for r in self._rows if on_a_front & set(self._points([r], self.metrics[0]))]
+            notable = self._chosen + [result for metric in self.metrics for result in self._on_a_front(metric)]
             named = distinct(key for result in notable for key in curves if result in curves[key])[:_MOST_CURVES]
-        looks = looks_of([(curves[key][0], key[1]) for key in named], distinct(policy for policy, _ in curves))
+        policies = distinct(result.settings.policy.label for result in self._study.results)
+        looks = looks_of([(curves[key][0], key[1]) for key in named], policies)
         return [(look, curves[key]) for look, key in zip(looks, named, strict=True)]
 
     def _draw_overloaded(self, axes: Axes) -> None:

@@ -38,7 +38,7 @@ def results_table(title: str, label: str, study: Study, gaps: list[Difference | 
 
 def _for_a_buyer(columns: list[TableColumn], study: Study) -> list[TableColumn]:
     """Puts the setup, its cost and its verdict first, as a screen has no room for all the columns."""
-    varied = [name for name, values in study.values.items() if len(values) > 1]
+    varied = ["policy", *study.varied] if len(study.values["policy"]) > 1 else study.varied
     settings = ["capacity_bytes" if name == "capacity" else name for name in varied]
     targeted = [target.metric for target in study.goals.slo.targets] if study.goals.slo else []
     first = [*settings, "derived_hints", "gpus", "cost_per_hour", *targeted, *LATENCIES]
