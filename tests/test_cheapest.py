@@ -88,6 +88,12 @@ def test_an_overloaded_fleet_never_suffices(trace):
     assert advice(swamped)[0] == "Every setup tried is overloaded."
 
 
+def test_a_fleet_that_refuses_requests_never_suffices(trace):
+    cramped = kvsim.compare(trace, "lru", "100blocks", replicas=[1, 2], limit=30)
+    assert all(0 < count < 30 for count in cramped.summary["unservable"])
+    assert advice(cramped)[0] == "No setup tried suffices."
+
+
 def test_a_policy_that_knows_the_future_is_not_for_sale(trace):
     settings = {"capacity": "3000blocks", "mode": "sequential"}
     lru, belady = kvsim.compare(trace, "lru,belady", **settings).summary["hit_rate"]

@@ -31,7 +31,7 @@ def _verdict(choice: Choice) -> str:
     study, best = choice.study, choice.cheapest
     if best is None:
         demand = demand_of(study, next(iter(choice.rows)))
-        verdict = "No setup tried meets the targets" if choice.steady else "Every setup tried is overloaded"
+        verdict = f"No setup tried {_sufficing(study)}" if choice.steady else "Every setup tried is overloaded"
         return f"{verdict}{demand and f' at {demand}'}."
     price = f"costs {_cost(choice, best)}, on " if study.goals.price else "takes "
     gpus = format_cost(best.settings.gpu_count, is_money=False)
@@ -41,7 +41,7 @@ def _verdict(choice: Choice) -> str:
 def _reasons(choice: Choice) -> list[str]:
     best = choice.cheapest
     if best is None:
-        search = "`kvsim plan --slo` searches larger fleets."
+        search = "`kvsim plan --slo` searches further."
         nearest = choice.best_of(list(choice.rows))
         return (
             [f"The nearest, {_priced(choice, nearest)}, {_fault(choice, nearest)}.", search]
@@ -59,9 +59,8 @@ def _reasons(choice: Choice) -> list[str]:
 def _cheaper(choice: Choice, best: Result) -> list[str]:
     costs = [cost for cost in map(choice.cost, choice.rows) if cost < choice.cost(best)]
     if not costs:
-        return (
-            ["A smaller fleet may do too: `kvsim plan --slo` searches for it."] if best.settings.gpu_count > 1 else []
-        )
+        can_shrink = best.settings.replicas > 1
+        return ["Fewer replicas may do too: `kvsim plan --slo` searches for them."] if can_shrink else []
     rival = _best_at(choice, max(costs))
     return [f"The next cheaper, {_priced(choice, rival)}, {_fault(choice, rival)}."]
 
@@ -97,7 +96,7 @@ def _definition(choice: Choice) -> list[str]:
         if times
         else f"hits within {MATTERS_POINTS} points of the best setup"
     )
-    return [f"Without targets (--slo), a setup suffices if it {near}, and refuses no more requests than that one."]
+    return [f"Without targets (--slo), a setup suffices if it serves every request and {near}."]
 
 
 def _best_at(choice: Choice, cost: float) -> Result:

@@ -49,12 +49,12 @@ class Choice:
         return sorted((target.shortfall(row.get(target.metric)) for target in self.limits.binding), reverse=True)
 
     def _near_the_best(self) -> Slo:
-        """Takes all limits from one row, so that at least that one meets them."""
+        """Takes both latencies from one row, as no setup may come near the best of each."""
         rows = [self.rows[result] for result in self.steady or self.rows]
         best = min(rows, key=lambda row: (row["unservable"], _slowness(row), -row["hit_rate"]))
         times = [Target(name, SLOWDOWN * best[name], is_floor=False) for name in LATENCIES if best.get(name)]
         hits = Target("hit_rate", max(best["hit_rate"] - MATTERS_POINTS / 100, 0), is_floor=True)
-        return Slo((*(times or [hits]), Target("unservable", best["unservable"], is_floor=False)))
+        return Slo((*(times or [hits]), Target("unservable", 0, is_floor=False)))
 
 
 def choices(study: Study) -> list[Choice]:
