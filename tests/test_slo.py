@@ -52,7 +52,7 @@ def test_dropping_requests_meets_no_latency_target():
 
 def test_every_figure_of_a_row_can_be_a_target():
     tiers = {"cpu_capacity": "1GiB", "disk_capacity": "2GiB", "replicas": 2, "sessions": 2}
-    setups = [tiers, {"token_eviction": "start=16:recent=16:max=64"}, {"engine": "sglang"}]
+    setups = [tiers, {"prefill_replicas": 1}, {"token_eviction": "start=16:recent=16:max=64"}, {"engine": "sglang"}]
     trace = kvsim.generate("chat", requests=12)
     for setup in setups:
         (found,) = rows_of(trace, slo="hit_rate=0", price="gpu=1", **setup)

@@ -8,19 +8,29 @@ from kvsim_base.units import format_ms
 
 TIME = re.compile(r"(ttft|queue|tpot|e2e)_(?:mean|p(100|[1-9]\d?(?:\.\d{1,3})?))_ms")
 """A time that each request has, and a percentile of it or its mean."""
+_TIMES = "ttft", "tpot", "queue", "decode_queue", "transfer"
 _LINKS = [link for tier in TIERS for link in tier.link_names]
 _MORE_IS_BETTER = [
     *("hit_rate", "ceiling_hit_rate", "hit_tokens", "flops_saved", "resumed_hit_tokens", "prefetched_tokens"),
     *("requests_per_s", "output_tokens_per_s", "goodput_requests_per_s", "slo_attainment", "sessions_per_hour"),
     *("requests", "prompt_tokens", "flops_total", "sessions_finished", "state_slots", "gpu_hit_tokens"),
+    *("prefill_hit_rate", "decode_hit_rate", "prefill_requests", "decode_requests", "local_prefills"),
     *(f"{tier.name}_hit_tokens" for tier in TIERS),
 ]
 _LESS_IS_BETTER = [
-    *(f"{time}_{of}_ms" for time in ("ttft", "tpot", "queue") for of in ("mean", "p50", "p99")),
+    *(f"{time}_{of}_ms" for time in _TIMES for of in ("mean", "p50", "p99")),
     *("session_mean_s", "session_p50_s", "session_p99_s"),
     *("unservable", "preemptions", "swaps", "recomputed_tokens", "hit_tokens_lost", "evicted_blocks"),
     *("steps", "peak_blocks", "peak_running", "mean_blocks", "mean_running", "replica_imbalance"),
-    *("capacity_blocks", "capacity_bytes", "gpus", "cost_per_hour"),
+    *(
+        "capacity_blocks",
+        "capacity_bytes",
+        "prefill_capacity_bytes",
+        "gpus",
+        "cost_per_hour",
+        "sent_bytes",
+        "network_link_use",
+    ),
     *(f"{link}_{figure}" for link in _LINKS for figure in ("bytes", "link_use")),
     *(f"{tier.name}_break_even_tokens" for tier in TIERS),
 ]

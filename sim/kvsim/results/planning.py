@@ -6,7 +6,8 @@ from kvsim.results.goals import format_cost
 from kvsim.results.slo import read_slo
 
 _NOTICEABLE = 0.03  # of the traffic: the highest load is found to 2%
-_UNSAID = {"policy", "replicas", "gpu", "tp", "dp", "router", "cpu_capacity"}
+ALWAYS_NAMED = "policy", "replicas", "prefill_replicas", "gpu", "tp", "dp", "router", "cpu_capacity"
+"""The settings that each row of a plan has, whether or not they were searched."""
 
 
 def plan_lines(document: Document) -> list[str]:
@@ -31,14 +32,21 @@ def plan_lines(document: Document) -> list[str]:
 
 
 def _deployment(row: Document, document: Document) -> str:
-    replicas, searched = row["replicas"], document["searched"]
-    parts = [f"{replicas:,} replica{'' if replicas == 1 else 's'} of {row['tp'] * row['dp']} x {row['gpu']}"]
-    parts.append(f"policy {row['policy']}")
-    parts += [f"router {row['router']}"] if replicas * row["dp"] > 1 else []
+    searched, prefills, ranks = document["searched"], row["prefill_replicas"], row["tp"] * row["dp"]
+    groups = [_group(row["replicas"], "decode " if prefills else "", ranks, row["gpu"])]
+    if prefills:
+        prefill_ranks = (row["gpus"] - ranks * row["replicas"]) // prefills
+        groups.insert(0, _group(prefills, "prefill ", prefill_ranks, row["gpu"]))
+    parts = [" and ".join(groups), f"policy {row['policy']}"]
+    parts += [f"router {row['router']}"] if (prefills or row["replicas"]) * row["dp"] > 1 else []
     parts += [f"{row['cpu_capacity']} of host memory"] if row.get("cpu_hit_tokens") is not None else []
-    others = [name for name, values in searched.items() if len(values) > 1 and name not in _UNSAID]
+    others = [name for name, values in searched.items() if len(values) > 1 and name not in ALWAYS_NAMED]
     parts += [f"{name.replace('_', ' ')} {row[name]}" for name in others]
     return f"{_cost(row)}: {', '.join(parts)}"
+
+
+def _group(replicas: int, kind: str, gpus_each: int, gpu: str) -> str:
+    return f"{replicas:,} {kind}replica{'' if replicas == 1 else 's'} of {gpus_each} x {gpu}"
 
 
 def _cost(row: Document) -> str:

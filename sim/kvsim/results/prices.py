@@ -40,13 +40,7 @@ class Prices:
 
 def tier_gib(scenario: Scenario) -> dict[str, float]:
     """The memory that the whole fleet has in each lower tier, under the name of its price."""
-    settings, sizes = scenario.settings, {}
-    for tier in filter(lambda tier: tier.pool_blocks, scenario.tiers):
-        stated = getattr(settings, f"{tier.name}_capacity")
-        is_stated = tier.cache_blocks and stated.unit == "bytes"  # what is bought, before it is cut into blocks
-        size_bytes = stated.amount if is_stated else tier.pool_blocks * scenario.memory.block_bytes
-        sizes[f"{tier.name}_gib"] = size_bytes / GIB * (1 if settings.cpu_shared else settings.fleet_size)
-    return sizes
+    return {f"{tier}_gib": size_bytes / GIB for tier, size_bytes in scenario.tier_bytes().items()}
 
 
 def read_prices(given: object) -> Prices:

@@ -75,6 +75,8 @@ _COLUMNS = [
         TableColumn(f"{tier.name}_hit_tokens", f"from {tier.title}", _PERCENT, optional=True, over="prompt_tokens")
         for tier in TIERS
     ),
+    TableColumn("prefill_hit_rate", "prefill hits", _PERCENT),
+    TableColumn("decode_hit_rate", "decode hits", _PERCENT),
     TableColumn("ceiling_hit_rate", "ceiling", _PERCENT),
     TableColumn("flops_saved", "FLOPs saved", format_flops),
     TableColumn("ttft_mean_ms", "TTFT mean", format_ms),
@@ -94,6 +96,8 @@ _COLUMNS = [
     TableColumn("swaps", "swapped", _COUNT, optional=True),
     TableColumn("swap_out_bytes", "copied out", format_bytes, optional=True),
     TableColumn("swap_in_bytes", "copied in", format_bytes, optional=True),
+    TableColumn("sent_bytes", "sent", format_bytes),
+    TableColumn("transfer_mean_ms", "transfer mean", format_ms),
     TableColumn("prefetched_tokens", "prefetched", _COUNT, optional=True),
     TableColumn("replica_imbalance", "imbalance", "{:.2f}x".format),
     TableColumn("unservable", "unservable", _COUNT, optional=True),

@@ -8,12 +8,12 @@ from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.results.captions import Document
 from kvsim.results.command_line import Values, command_line, values_in, without_defaults
 from kvsim.results.differences import is_online
+from kvsim.results.planning import ALWAYS_NAMED
 from kvsim.results.study import Study
 from kvsim.results.verdicts import misses_text
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 
-_ALWAYS_NAMED = "policy", "replicas", "gpu", "tp", "dp", "router", "cpu_capacity"
 _MOST_FRONT_ROWS = 8  # in a table; the document has them all
 _HELPS = 0.95  # more replicas are said to help if they leave less than this of a shortfall
 
@@ -76,7 +76,7 @@ class PlanFindings:
 
     def _row(self, candidate: Candidate) -> Document:
         plain = candidate.settings.plain()
-        return {name: plain[name] for name in (*_ALWAYS_NAMED, *self._varied)} | candidate.row
+        return {name: plain[name] for name in (*ALWAYS_NAMED, *self._varied)} | candidate.row
 
     def _front(self, metric: str) -> list[Candidate]:
         """Lists the simulated deployments that none as cheap beats in this figure, from the cheapest up."""
