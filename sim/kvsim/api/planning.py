@@ -11,7 +11,7 @@ from kvsim.api.comparison import Comparison, Path, as_frame
 from kvsim.api.experiment import Experiment
 from kvsim.api.keywords import CompareKeywords, lists_keywords
 from kvsim.config.settings import SETTINGS, values_of
-from kvsim.results.command_line import values_in
+from kvsim.results.command import values_in
 from kvsim.results.planning import plan_lines
 from kvsim.results.study import Study
 from kvsim.sweep import Sweep, resumable

@@ -27,7 +27,7 @@ def plan_lines(document: Document) -> list[str]:
         *_margin(document),
         *_savings(document),
         *_untried(document),
-        f"To replay it: {document['command']}".replace("\n", " && "),
+        f"To replay it: `{document['command']}`".replace("\n", " && "),
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from kvsim.config.version import VERSION
 from kvsim.deployment.tiers import TIERS
 from kvsim.results.captions import Document
-from kvsim.results.command_line import command_line, values_in, without_defaults
+from kvsim.results.command import command_line, values_in, without_defaults
 from kvsim.results.goals import NO_GOALS, Goals
 from kvsim.results.hints import derived_hints, hint_warnings
 from kvsim.results.tables import format_capacity
@@ -141,12 +141,13 @@ class Study:
 
     def document(self) -> Document:
         config = {name: values if len(values) > 1 else values[0] for name, values in self.values.items()}
-        timings = distinct(result.scenario.timing for result in self.results if result.scenario.timing != "none")
+        timings = [result.scenario.timing for result in self.results if result.scenario.timing != "none"]
+        clauses = distinct(clause for timing in timings for clause in timing.split("; "))
         return {
             "schema": SCHEMA,
             "kvsim": VERSION,
             "trace": describe(self.trace),
-            "config": config | {"timing": "; ".join(timings) or "none"},
+            "config": config | {"timing": "; ".join(clauses) or "none"},
             **self.goals.plain(),
             "results": self.rows(),
             **(self.plan or {}),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from kvsim.analysis.planning.cheapest import CheapestSearch, cheapest
 from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.results.captions import Document
-from kvsim.results.command_line import Values, command_line, values_in, without_defaults
+from kvsim.results.command import Values, command_line, values_in, without_defaults
 from kvsim.results.differences import is_online
 from kvsim.results.planning import ALWAYS_NAMED
 from kvsim.results.study import Study
@@ -55,6 +55,7 @@ class PlanFindings:
         )
         results = [one.result for one in sorted(shown, key=lambda one: one.rank) if one.result]
         study = Study(self._trials.whole_trace, results, notes, self._trials.goals, ["replicas", *self._varied])
+        study.values["replicas"].sort()
         study.plan = {
             "best": best and self._row(best),
             "nearest_miss": nearest and self._row(nearest) | {"cause": self._cause(nearest)},

@@ -11,7 +11,7 @@ from kvsim.analysis.planning.headroom import highest_loads, margin
 from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.analysis.points import resolve
 from kvsim.config.settings import Settings
-from kvsim.results.command_line import Values, values_in
+from kvsim.results.command import Values, values_in
 from kvsim.results.goals import Goals
 from kvsim.results.study import Study
 from kvsim.simulation.scenario import Scenario
