@@ -6,7 +6,6 @@ from kvsim.results import differences, page, tables, trace_summary
 from kvsim.results.break_even import verdict
 from kvsim.results.buying import buying_advice
 from kvsim.results.captions import conventions, sizing_lines
-from kvsim.results.command import report_command
 from kvsim.results.cost_plot import CostPlot
 from kvsim.results.differences import Conclusions, Difference
 from kvsim.results.explanation.tables import passages
@@ -54,7 +53,7 @@ def render_report(asked: Study, conclusions: Conclusions) -> str:
         timing=document["config"]["timing"],
         kernels=[(kernel_timings(gpu.profile), gpu.profile.caveat) for gpu in gpus if gpu.profile],
         notes=[str(note) for note in study.notes() if note.level is Level.NOTE],
-        command=report_command(asked),
+        command=asked.command(report="report.html"),
         fingerprint=study.whole_trace.fingerprint(),
     )
 
