@@ -20,6 +20,7 @@ MIB = 1 << 20
 # A block of Llama-3.1-8B is 2 MiB, so it crosses this link in 1 ms. A step takes 10 ms.
 PAPER = {"network_gb_per_s": 2 * MIB / 1e6, "network_latency_ms": 0.5, "step_ms": 10, "prefill_replicas": 1}
 INSTANT = {"network_gb_per_s": "inf", "network_latency_ms": 0}
+SLOW = {"network_gb_per_s": 0.1}
 A, B = row(range(4), out=3), row(range(10, 14), out=3)
 
 
@@ -186,6 +187,17 @@ def test_a_prompt_too_long_for_the_prefill_group_alone_is_unservable():
     setup = {"gpu_memory_utilization": 0.23, "tp": 2, "replicas": 2, "prefill_replicas": 1, "prefill_tp": 1}
     requests = kvsim.compare(trace_of(rows), "lru", **setup).requests
     assert (list(requests["unservable"]), list(requests["decode_replica"])) == ([1, 0, 0], [-1, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("setup", "culprit"),
+    [({"max_num_batched_tokens": 16}, "prefill group"), ({"max_num_seqs": 1}, "decode group"), (SLOW, "network")],
+)
+def test_overload_is_seen_wherever_the_queue_grows(setup, culprit):
+    rows = [row(range(4 * index, 4 * index + 4), out=5, at=20 * index) for index in range(40)]
+    document = kvsim.compare(trace_of(rows), "lru", **PAPER | setup).to_dict()
+    assert document["results"][0]["overloaded"]
+    assert f"The {culprit} holds requests up" in " ".join(document["notes"])
 
 
 def test_gpus_and_host_memory_are_counted_for_both_groups():

@@ -113,7 +113,9 @@ _RULES = {
     "--enable-hierarchical-cache --enable-hicache": unmodelled("SGLang's lower tiers", values=0),
     "--enable-lmcache": unmodelled("SGLang's lower tiers", values=0),
     "--enable-flexkv": unmodelled("SGLang's lower tiers", values=0),
-    "--disaggregation-mode": unmodelled("prefill and decode on separate servers", unless="null"),
+    "--disaggregation-mode": unmodelled(
+        "one half of a disaggregated fleet; give both (see --prefill-replicas)", unless="null"
+    ),
     "--enable-mixed-chunk": unmodelled("steps of SGLang that mix prefill and decode", values=0),
     "--enable-priority-scheduling": unmodelled("SGLang's priorities and their preemption", values=0),
     "--enable-prefill-delayer": unmodelled("delayed prefills", values=0),

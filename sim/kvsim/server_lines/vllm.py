@@ -63,7 +63,9 @@ def _connector(launch: Launch, flag: Flag) -> None:
     config = flag.table()
     extra = Flag(flag.name, config.get("kv_connector_extra_config") or {}, flag.place).table()
     if config.get("kv_connector") != "OffloadingConnector" or extra.pop("spec_name", _CPU_SPEC) != _CPU_SPEC:
-        launch.warn(flag, "this connector, only OffloadingConnector to host memory (see --cpu-capacity)")
+        launch.warn(
+            flag, "this connector, only OffloadingConnector to host memory (see --cpu-capacity and --prefill-replicas)"
+        )
         return
     if (size := extra.pop("cpu_bytes_to_use", None)) is not None:
         launch.set("cpu_capacity", flag, f"{int(flag.read(number(0), size))}B")

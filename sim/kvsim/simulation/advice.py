@@ -1,13 +1,22 @@
 """What a user should be told of a scenario on one particular trace."""
 
+import numpy as np
+
+from kvsim.cache.records import NEVER
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.scheduling.orders import Priority
 from kvsim.simulation.result import Serving
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.notes import Note, warning
 from kvsim_policies.contract import OfflinePolicy
+from kvsim_traces.trace import Column
 
 _BUSY_FRONT_END = 0.85
+_BOTTLENECKS = (
+    "The prefill group holds requests up the most; raise --prefill-replicas or --prefill-tp.",
+    "The decode group holds requests up the most; raise --replicas or --tp.",
+    "The network holds requests up the most; raise --network-gb-per-s, or send less with --decode-router cache-aware.",
+)
 
 
 def trace_notes(replay: ReplayInput, scenario: Scenario) -> list[Note]:
@@ -25,6 +34,16 @@ def front_end_notes(scenario: Scenario, serving: Serving) -> list[Note]:
             "and a replica here needs nearly that or more. No backlog is simulated; serve with --api-server-count."
         )
     ]
+
+
+def bottleneck_note(requests: dict[str, Column]) -> Note:
+    """Names the stage of a disaggregated fleet that requests spend longest in, once a prefill replica admits them.
+
+    They hold its blocks through all three, so the queue at its door grows whichever is at fault.
+    """
+    moments = np.array([requests[f"{name}_ns"] for name in ("admit", "prefilled", "reserved", "landed")])
+    stage = int(np.diff(moments[:, requests["landed_ns"] != NEVER], axis=0).sum(axis=1).argmax())
+    return Note(_BOTTLENECKS[stage])
 
 
 def _foresight(replay: ReplayInput, scenario: Scenario) -> list[Note]:

@@ -7,7 +7,7 @@ import numpy as np
 from kvsim.cache.records import NEVER
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.deployment.tiers import TIERS
-from kvsim.simulation.advice import front_end_notes, trace_notes
+from kvsim.simulation.advice import bottleneck_note, front_end_notes, trace_notes
 from kvsim.simulation.overload import overload_notes
 from kvsim.simulation.result import Fleet, Handoffs, Hits, Latency, Metrics, Result, Serving, Spread, TierHits
 from kvsim.simulation.scenario import Scenario
@@ -46,7 +46,7 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
     notes += _too_long(prompts, settings.max_model_len or settings.model.max_model_len)
     tiers, serving, sessions = _tiers(requests), None, None
     if settings.mode == "serving":
-        advice = [] if replay.load else overload_notes(outcome.requests)
+        advice = [] if replay.load else _overload_advice(outcome.requests, scenario)
         serving = _serving(requests, trace.output_tokens[counted], outcome.timeline, overloaded=bool(advice))
         serving = at_steady_rates(serving, replay, outcome.requests)
         sessions = session_figures(replay, outcome.requests, counted.start)
@@ -66,6 +66,15 @@ def measure(replay: ReplayInput, scenario: Scenario, outcome: Outcome) -> Result
         handoffs=_handoffs(requests, prompts, scenario.groups.prefill) if scenario.groups else None,
     )
     return Result(scenario, metrics, outcome, notes)
+
+
+def _overload_advice(requests: dict[str, Column], scenario: Scenario) -> list[Note]:
+    """In a disaggregated fleet a request also waits between the groups, and that counts as time in the queue."""
+    if not scenario.groups:
+        return overload_notes(requests)
+    between_ns = np.where(requests["landed_ns"] == NEVER, 0, requests["landed_ns"] - requests["prefilled_ns"])
+    notes = overload_notes(requests | {"admit_ns": requests["admit_ns"] + between_ns})
+    return [*notes, bottleneck_note(requests)] if notes else []
 
 
 def _too_long(prompts: Column, max_model_len: int | None) -> list[Note]:
