@@ -114,7 +114,7 @@ _RULES = {
     "--enable-lmcache": unmodelled("SGLang's lower tiers", values=0),
     "--enable-flexkv": unmodelled("SGLang's lower tiers", values=0),
     "--disaggregation-mode": unmodelled(
-        "one half of a disaggregated fleet; give both (see --prefill-replicas)", unless="null"
+        "one group of a disaggregated fleet alone (see --prefill-replicas)", unless="null"
     ),
     "--enable-mixed-chunk": unmodelled("steps of SGLang that mix prefill and decode", values=0),
     "--enable-priority-scheduling": unmodelled("SGLang's priorities and their preemption", values=0),
