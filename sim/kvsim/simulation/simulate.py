@@ -13,6 +13,7 @@ from kvsim.config.settings import SETTINGS
 from kvsim.deployment.assembly import Assembly
 from kvsim.deployment.replay_input import ReplayInput
 from kvsim.fleet.dispatch import ReplicaView
+from kvsim.fleet.past import Rerun, open_past
 from kvsim.fleet.sequential import SequentialFleet
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.garbage import collect_newest, gc_paused
@@ -78,6 +79,7 @@ def _sequential(replay: ReplayInput, scenario: Scenario, progress: Progress) -> 
     serve_all = caches[0].serve_all
     if len(caches) > 1:
         fleet = _sequential_fleet(assembly, caches)
+        open_past(fleet.views, lambda: _sequential_rerun(replay, scenario))
         serve_all = fleet.serve_all
     hits: list[int] = []
     for start in range(0, len(requests), _SLICE_REQUESTS):
@@ -99,12 +101,19 @@ def _sequential_fleet(assembly: Assembly, caches: list[PrefixCache]) -> Sequenti
     return SequentialFleet(caches, views, assembly.dispatcher(views), assembly.replay.blocks.requests, assembly.clock)
 
 
+def _sequential_rerun(replay: ReplayInput, scenario: Scenario) -> Rerun:
+    assembly = _assembly(replay, scenario)
+    fleet = _sequential_fleet(assembly, _caches(assembly, scenario))
+    return Rerun(fleet.views, fleet.run_until)
+
+
 def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Outcome:
     from kvsim.fleet.cluster import SAMPLED  # importing SimPy takes as long as several sequential replays
     from kvsim.simulation.fleets import serving_fleet
 
     assembly = _assembly(replay, scenario)
-    cluster, replicas, _, tier_assembly = serving_fleet(assembly, scenario)
+    cluster, replicas, views, tier_assembly = serving_fleet(assembly, scenario)
+    open_past(views, lambda: _serving_rerun(replay, scenario))
     cluster.run(progress)
 
     requests = _recorded(assembly)
@@ -118,6 +127,14 @@ def _serving(replay: ReplayInput, scenario: Scenario, progress: Progress) -> Out
     time_ns, *sums = np.array(cluster.samples).T
     timeline = dict(zip(SAMPLED, [time_ns, *(x / len(cluster.sampled) for x in sums)], strict=True))
     return Outcome(requests, totals, timeline, assembly.evictions)
+
+
+def _serving_rerun(replay: ReplayInput, scenario: Scenario) -> Rerun:
+    from kvsim.simulation.fleets import serving_fleet
+
+    fleet = serving_fleet(_assembly(replay, scenario), scenario)
+    fleet.cluster.start()
+    return Rerun(fleet.views, fleet.cluster.run_until)
 
 
 def _assembly(replay: ReplayInput, scenario: Scenario) -> Assembly:
