@@ -1,23 +1,9 @@
-"""The contract of a router, and the built-in ones."""
+"""The routers that do not ask what is cached."""
 
 from collections.abc import Sequence
 
 from kvsim.fleet.dispatch import Arrival, ReplicaView
-
-ROUTERS = {
-    "round-robin": f"{__name__}:RoundRobin",
-    "least-loaded": f"{__name__}:LeastLoaded",
-    "sticky": f"{__name__}:Sticky",
-    "cache-aware": f"{__name__}:CacheAware",
-}
-
-
-class Router:
-    """Sends each request to a replica. Each simulation gets its own copy, and constructor arguments become options."""
-
-    def route(self, request: Arrival, replicas: Sequence[ReplicaView]) -> int:
-        """The index of a replica."""
-        raise NotImplementedError
+from kvsim.fleet.routers.contract import Router
 
 
 class RoundRobin(Router):
@@ -52,17 +38,3 @@ class Sticky(LeastLoaded):
         if key not in self._homes:
             self._homes[key] = super().route(request, replicas)
         return self._homes[key]
-
-
-class CacheAware(Router):
-    """The replica with the longest cached prefix, less `load_tokens` for each request that it already has."""
-
-    def __init__(self, load_tokens: float = 512.0) -> None:
-        self.load_tokens = load_tokens
-
-    def route(self, request: Arrival, replicas: Sequence[ReplicaView]) -> int:
-        costs = [
-            (self.load_tokens * replica.load - replica.cached_tokens(request), replica.routed, index)
-            for index, replica in enumerate(replicas)
-        ]
-        return min(costs)[-1]
