@@ -2,10 +2,12 @@
 
 python latency.py          the default host's errors, by class of model
 python latency.py --fit    fits the free constants again: to all points, and with each model family left out
+python latency.py --fleet  only llm-d's fleet, load by load: the errors of docs/routers.md
 """
 
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from unittest import mock
 
@@ -34,7 +36,11 @@ FREE |= {name: getattr(ENGINE, name) for name in _OF_ENGINE} | {"start_s": CALIB
 UNKNOWN_FLAGS = "flags unknown"
 _RECORDED_CLASS = "dense 16-bit models on the H100 or H200"
 _FLAGS = *score_published.FLAGS, *score_published.NEWER_FLAGS
+_OF_CASE = "gpu", "tp", "replicas", "kv_dtype"
 _TPOT_WEIGHT = 2  # its errors are about half as large
+# The fleet's file says "cache-aware" for llm-d's scheduler, v0.8.0. Its weights are those in the guide's
+# scheduler/precise-prefix-cache-aware.values.yaml, at the commit that published the figures.
+LLM_D_GUIDE = "llm-d:prefix=3:queue=2:kv_use=2:no_hit_lru=2:min_max=true"
 
 
 @dataclass
@@ -57,14 +63,17 @@ class Point:
 
 def read_points() -> list[Point]:
     """A fleet is left out, since its pool's size was not published."""
-    cases = [json.loads(path.read_text()) for path in sorted((inputs.DATA / "live" / "published").glob("*.json"))]
-    return [_point(case, point) for case in cases if case["replicas"] == 1 for point in case["points"]]
+    return [_point(case, point) for case in _cases() if case["replicas"] == 1 for point in case["points"]]
+
+
+def _cases() -> list[dict]:
+    return [json.loads(path.read_text()) for path in sorted((inputs.DATA / "live" / "published").glob("*.json"))]
 
 
 def _point(case: dict, point: dict) -> Point:
     workload, flags = point["workload"], case["flags"] | point["flags"]
     trace = getattr(score_published, workload["kind"])(workload, np.random.default_rng(0))
-    values = {name: flags[name] for name in _FLAGS} | {name: case[name] for name in ("gpu", "tp", "kv_dtype")}
+    values = {name: flags[name] for name in _FLAGS} | {name: case[name] for name in _OF_CASE}
     values["model"] = model_from_fields(case["name"], case["model_config"])
     values["capacity"] = case["kv_capacity_tokens"] and f"{case['kv_capacity_tokens']}tokens"
     (settings,) = expand(values | {"policy": "lru" if flags["prefix_caching"] else "none"})
@@ -72,8 +81,42 @@ def _point(case: dict, point: dict) -> Point:
     knows_flags = not any("no flags are recorded" in assumption for assumption in case["assumed"])
     labels["class"] = class_of(settings.model, settings.gpu) if knows_flags else UNKNOWN_FLAGS
     counted = slice(-(workload.get("requests") or round(workload["rate"] * workload["seconds"])), None)
-    measured_ms = [point["measured"][key] for key in ("ttft_mean_ms", "tpot_mean_ms")]
+    measured_ms = [point["measured"].get(key, np.nan) for key in ("ttft_mean_ms", "tpot_mean_ms")]
     return Point(labels, Scenario(settings), ReplayInput(trace, settings), counted, measured_ms)
+
+
+def fleet_rows(router: str = LLM_D_GUIDE) -> Iterator[dict]:
+    """Each load of llm-d's fleet, behind a Kubernetes service or a router: what was measured, and the errors in %."""
+    (case,) = (case for case in _cases() if case["replicas"] > 1)
+    for load in case["points"]:
+        name = "round-robin" if load["flags"]["router"] == "round-robin" else router
+        yield {"router": name.partition(":")[0]} | fleet_row(case, load | {"flags": {"router": name}})
+
+
+def fleet_row(case: dict, load: dict) -> dict:
+    point = _point(case, load)
+    trace, counted = point.replay.trace, point.counted
+    requests = {name: column[counted] for name, column in simulate(point.replay, point.scenario).requests.items()}
+    arrival_ms, first_ms, finish_ms = (requests[f"{name}_ns"] / 1e6 for name in ("arrival", "first_token", "finish"))
+    outputs = trace.output_tokens[counted]
+    simulated = {
+        "ttft_mean_ms": (first_ms - arrival_ms).mean(),
+        "tpot_mean_ms": ((finish_ms - first_ms) / (outputs - 1)).mean(),
+        "output_tokens_per_s": 1000 * outputs.sum() / (finish_ms.max() - arrival_ms.min()),
+    }
+    row = {"rate": load["workload"]["rate"]}
+    for name, value in simulated.items():
+        measured = load["measured"].get(name, np.nan)
+        row |= {name: measured, f"{name.partition('_')[0]} error": 100 * (value / measured - 1)}
+    return row | {"simulated hit %": 100 * requests["hit_tokens"].sum() / trace.prompt_tokens[counted].sum()}
+
+
+def report_fleet() -> None:
+    """Nothing was fitted to these loads."""
+    table = pd.DataFrame(fleet_rows())
+    means = table.filter(like="error").abs().groupby(table.router).mean()
+    print(f"llm-d's fleet: measured, and signed errors in %\n{table.round(1).to_string(index=False, na_rep='')}\n")
+    print(f"Mean absolute errors, %\n{means.round(1).to_string()}")
 
 
 def log_ratios(points: list[Point], constants: dict[str, float]) -> np.ndarray:
@@ -137,7 +180,7 @@ def refit(points: list[Point], errors: np.ndarray) -> None:
         report("Each family left out of the fit", points, left_out, label)
 
 
-if __name__ == "__main__":
+def report_servers() -> None:
     published = read_points()
     in_sample = log_ratios(published, FREE)
     for label in ("deployment", "family", "class"):
@@ -145,3 +188,9 @@ if __name__ == "__main__":
     print(*by_class(published, in_sample).items(), "", sep="\n")
     if "--fit" in sys.argv:
         refit(published, in_sample)
+
+
+if __name__ == "__main__":
+    if "--fleet" not in sys.argv:
+        report_servers()
+    report_fleet()

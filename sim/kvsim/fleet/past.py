@@ -6,6 +6,7 @@ by the delay *is* the past, whatever the caches, tiers and clients are. It start
 
 import functools
 import math
+import numbers
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class _Past:
         return follower.view(index, self._views[index]._dispatcher.now_ns)
 
     def _start(self, delay_ms: float) -> "_Follower":
-        if not 0 < delay_ms < math.inf:
+        if not (isinstance(delay_ms, numbers.Real) and 0 < float(delay_ms) < math.inf):
             raise RouterError(f"it asked for ago({delay_ms!r}); a delay must be a number of 0 or more")
         if len(self._followers) == _MOST_DELAYS:
             raise RouterError(f"each delay given to ago() costs a further simulation; use at most {_MOST_DELAYS}")

@@ -68,8 +68,8 @@ class LlmD(Router):
 
 
 def share_scores(matches: list[int], hittable_tokens: int) -> list[float]:
-    """The share of the prompt that each replica has."""
-    return [tokens / hittable_tokens if tokens else 0.0 for tokens in matches]
+    """The share of the prompt that each replica has. A lower tier may even have its last token."""
+    return [tokens / max(hittable_tokens, tokens, 1) for tokens in matches]
 
 
 def min_max_scores(matches: list[int]) -> list[float]:
