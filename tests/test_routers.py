@@ -17,7 +17,7 @@ def chosen(rows, router, replicas=2, **settings):
 
 
 def world(seed):
-    """A small fleet that evicts, with tiers or not, in an open or a closed loop."""
+    """A small fleet that evicts, with tiers or not, with prefill apart or not, in an open or a closed loop."""
     rng, rows = random.Random(seed), random_rows(seed, 30)
     if seed % 3 == 0:
         for index, r in enumerate(rows):
@@ -25,6 +25,7 @@ def world(seed):
     setup = {"policy": rng.choice(["lru", "lfu", "ttl:seconds=0.1"]), "blocks": rng.randint(28, 40), "block_size": 4}
     setup |= {"replicas": 3, "step_ms": rng.choice([None, 3]), **random_scheduler(seed)}
     setup |= rng.choice([{}, {"cpu_capacity": "30blocks"}, {"cpu_capacity": "60blocks", "cpu_shared": True}])
+    setup |= {"prefill_replicas": 2} if seed % 4 == 1 else {}
     return trace_of(rows, 8, answers_recur=seed % 2 == 0), setup
 
 
@@ -132,6 +133,7 @@ def test_the_past_is_what_the_present_was(seed, monkeypatch):
     from kvsim.fleet.cluster import Cluster
 
     trace, setup = world(seed)
+    setup.pop("prefill_replicas", None)
     delay_ns, late, arrivals, facts, present, noted = 17_000_000, {}, {}, [], [], {}
 
     def fields(view, request):
