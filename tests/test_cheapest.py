@@ -3,8 +3,8 @@
 import pytest
 
 import kvsim
-from kvsim.results.buying import buying_advice
 from kvsim.results.cheapest import chosen
+from kvsim.results.report.buying import buying_advice
 
 pytestmark = pytest.mark.one_build
 FLEETS = {"replicas": [1, 4, 8, 32], "speedup": 30, "jobs": 1}
@@ -18,7 +18,7 @@ def trace():
 @pytest.fixture
 def few_plots(monkeypatch):
     """Spares a report the plots that tests/test_report.py covers, which take most of its time."""
-    monkeypatch.setattr("kvsim.results.plots.Plots.all", lambda *_, **__: {})
+    monkeypatch.setattr("kvsim.results.plots.plots.Plots.all", lambda *_, **__: {})
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,10 @@ import kvsim
 from helpers import ROOT, row, write_rows
 from kvsim.analysis.points import resolve_all, run_study
 from kvsim.costs.hf_config import presets
-from kvsim.results.baseline import save_baseline
+from kvsim.results.gate.baseline import save_baseline
 from kvsim.results.gate.limits import read_limits
 from kvsim.results.gate.row import Row
-from kvsim.results.slo import read_slo
+from kvsim.results.goals.slo import read_slo
 from kvsim.simulation.grid import expand
 from kvsim.sweep import Sweep, SweepOptions
 from kvsim.users_code.sources import kvsim_files

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 import kvsim
 from helpers import cli, random_rows, random_scheduler, row, seeds, trace_of, write_rows
 from kvsim.analysis.planning import cheapest, planner, screening
-from kvsim.results.slo import read_slo
+from kvsim.results.goals.slo import read_slo
 
 SERIAL = {"step_ms": 10, "max_num_seqs": 1, "async_scheduling": False}
 # 25 requests a second of 100 ms each: three replicas never queue, and two cannot keep up.

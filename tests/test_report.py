@@ -15,7 +15,7 @@ import pytest
 import kvsim
 from helpers import GOLDEN, SAMPLES, hits, row, trace_of
 from kvsim.results.differences import difference
-from kvsim.results.looks import looks_of
+from kvsim.results.plots.looks import looks_of
 
 pytestmark = pytest.mark.one_build
 EDGE = GOLDEN / "edge_trace.jsonl"
@@ -124,7 +124,7 @@ def nasty(tmp_path_factory):
 
 
 def test_names_stay_text(nasty):
-    from kvsim.results.tables import as_csv, as_markdown
+    from kvsim.results.text.tables import as_csv, as_markdown
 
     markdown = as_markdown(nasty.to_dict())
     assert not re.search("<script|<img", markdown + nasty._repr_html_())

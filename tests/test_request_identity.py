@@ -9,7 +9,7 @@ import pytest
 
 import kvsim
 from helpers import row, trace_of, write_rows
-from kvsim.results.baseline import read_baseline
+from kvsim.results.gate.baseline import read_baseline
 from kvsim_traces.reading.attribute_reader import AttributeReader
 from kvsim_traces.reading.ledger import Ledger
 

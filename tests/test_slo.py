@@ -10,7 +10,7 @@ import pytest
 
 import kvsim
 from helpers import cli, needs_data, public_trace, row, trace_of, write_rows
-from kvsim.results.figures import METRICS
+from kvsim.results.goals.figures import METRICS
 
 # One request at a time, in steps of 10 ms. So a request of ten tokens takes 100 ms, and the limit is 10 a second.
 SERIAL = {"step_ms": 10, "max_num_seqs": 1, "async_scheduling": False}

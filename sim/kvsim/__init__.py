@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kvsim.api.validating import Validation, validate
     from kvsim.fleet.dispatch import Arrival, ReplicaView
     from kvsim.fleet.routers import Router
-    from kvsim.results.gate import Check
+    from kvsim.results.gate.check import Check
     from kvsim.scheduling.orders import QueueOrder
     from kvsim.scheduling.queue import QueuedRequest
     from kvsim_base.errors import InputError
@@ -69,7 +69,7 @@ _MODULES = {
     "kvsim.api.validating": "Validation validate",
     "kvsim.fleet.dispatch": "Arrival ReplicaView",
     "kvsim.fleet.routers": "Router",
-    "kvsim.results.gate": "Check",
+    "kvsim.results.gate.check": "Check",
     "kvsim.scheduling.orders": "QueueOrder",
     "kvsim.scheduling.queue": "QueuedRequest",
     "kvsim_base.errors": "InputError",

@@ -3,7 +3,6 @@
 from kvsim.analysis.hints_worth import hints_worth
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import Search, search
-from kvsim.results.captions import Document
 from kvsim.results.cheapest import choices, in_focus
 from kvsim.results.differences import (
     MATTERS_POINTS,
@@ -19,7 +18,8 @@ from kvsim.results.differences import (
 from kvsim.results.explanation.tables import break_sentence, place_of
 from kvsim.results.hints import derived_hints
 from kvsim.results.study import Study
-from kvsim.results.tables import format_capacity
+from kvsim.results.text.captions import Document
+from kvsim.results.text.tables import format_capacity
 from kvsim.simulation.result import Result
 from kvsim.sweep import Sweep
 from kvsim_base.units import format_flops, format_ms

@@ -10,13 +10,13 @@ from kvsim.analysis.stored_rows import settings_of_rows
 from kvsim.config.earlier import earlier_values, with_learned_version
 from kvsim.config.inputs import input_files
 from kvsim.config.paths import folder_of, found_from
-from kvsim.results.baseline import STORED_TIMES, baseline_rows, read_baseline
-from kvsim.results.figures import TIME
-from kvsim.results.gate import Check
+from kvsim.results.gate.baseline import STORED_TIMES, baseline_rows, read_baseline
+from kvsim.results.gate.check import Check
 from kvsim.results.gate.limits import Limits
-from kvsim.results.goals import GOAL_OPTIONS, Goals
-from kvsim.results.provenance import changes_between, provenance_of
-from kvsim.results.slo import Slo
+from kvsim.results.gate.provenance import changes_between, provenance_of
+from kvsim.results.goals.figures import TIME
+from kvsim.results.goals.goals import GOAL_OPTIONS, Goals
+from kvsim.results.goals.slo import Slo
 from kvsim.results.study import Study
 from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from kvsim.config.settings import Settings
-from kvsim.results.goals import NO_GOALS, Goals
+from kvsim.results.goals.goals import NO_GOALS, Goals
 from kvsim.results.study import Study
 from kvsim.simulation.result import Failure, Impossible, Result
 from kvsim.simulation.scenario import Scenario

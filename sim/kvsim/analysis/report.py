@@ -4,9 +4,9 @@ from kvsim.analysis.explanation.explain import diagnose
 from kvsim.analysis.findings import Findings
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import capacity_range
-from kvsim.results.captions import Document
 from kvsim.results.differences import Conclusions, best_online, name_of
 from kvsim.results.study import Study
+from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
 from kvsim.sweep import Sweep
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kvsim.config.settings import SETTINGS, Settings
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 from kvsim.simulation.grid import expand
 from kvsim_base.errors import InputError
 

@@ -7,7 +7,7 @@ from typing import Unpack
 from kvsim.analysis.gate import Rerun
 from kvsim.api.comparison import Comparison
 from kvsim.api.keywords import RunningKeywords, lists_keywords
-from kvsim.results.gate import Check
+from kvsim.results.gate.check import Check
 from kvsim.results.gate.limits import read_limits
 from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions, resumable
 from kvsim_base.options import build

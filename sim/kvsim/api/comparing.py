@@ -7,8 +7,8 @@ from kvsim.api.comparison import Comparison
 from kvsim.api.experiment import POINTS, SERVER, CurveExperiment, Experiment, with_server
 from kvsim.api.keywords import CompareKeywords, SettingKeywords, lists_keywords
 from kvsim.config.settings import SETTINGS
-from kvsim.results.break_even import break_even_document
-from kvsim.results.goals import GOAL_OPTIONS
+from kvsim.results.goals.goals import GOAL_OPTIONS
+from kvsim.results.summaries.break_even import break_even_document
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import SWEEP_OPTIONS, resumable

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kvsim.analysis.load import on_a_fleet_that_fits
-from kvsim.results import tables
-from kvsim.results.baseline import save_baseline
+from kvsim.results.gate.baseline import save_baseline
 from kvsim.results.study import Study
+from kvsim.results.text import tables
 from kvsim.simulation.metrics import NS_PER_MS
 from kvsim.simulation.result import Result
 from kvsim.simulation.split import shown_attributes
@@ -78,7 +78,7 @@ class Comparison:
 
     def plot(self, kind: str | None = None, path: Path | None = None) -> Figure:
         """Draws one of the report's plots, by default that of hit rates. A path saves it, as PNG, SVG or PDF."""
-        from kvsim.results import chart, plots
+        from kvsim.results.plots import chart, plots
 
         if path is not None:
             check_writable(path, self._inputs)
@@ -91,7 +91,7 @@ class Comparison:
     def report(self, path: Path) -> None:
         """Writes one self-contained HTML file. It runs what it lacks for its answer: LRU, the bound and curves."""
         from kvsim.analysis.report import conclude
-        from kvsim.results.report import render_report
+        from kvsim.results.report.report import render_report
 
         check_writable(path, self._inputs)
         self._add_fitting()

@@ -11,7 +11,7 @@ from kvsim.api.comparison import Comparison
 from kvsim.config.idle import idle_warnings
 from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
-from kvsim.results.goals import GOAL_OPTIONS, Goals
+from kvsim.results.goals.goals import GOAL_OPTIONS, Goals
 from kvsim.results.study import Study
 from kvsim.server_lines import read_server
 from kvsim.server_lines.launch import Launch

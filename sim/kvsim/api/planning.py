@@ -11,9 +11,9 @@ from kvsim.api.comparison import Comparison, Path, as_frame
 from kvsim.api.experiment import Experiment
 from kvsim.api.keywords import CompareKeywords, lists_keywords
 from kvsim.config.settings import SETTINGS, values_of
-from kvsim.results.command import values_in
-from kvsim.results.planning import plan_lines
 from kvsim.results.study import Study
+from kvsim.results.text.command import values_in
+from kvsim.results.text.planning import plan_lines
 from kvsim.sweep import Sweep, resumable
 from kvsim_base.errors import InputError
 from kvsim_base.options import build, options_of, under_own_names

@@ -15,7 +15,8 @@ from kvsim.api.comparison import Comparison
 from kvsim.api.experiment import Experiment
 from kvsim.api.keywords import CompareKeywords, lists_keywords
 from kvsim.config.settings import SETTINGS
-from kvsim.results import tables, tuning
+from kvsim.results import tuning
+from kvsim.results.text import tables
 from kvsim.sweep import resumable
 from kvsim_base.errors import InputError, require
 from kvsim_base.options import build, options_of, under_own_names

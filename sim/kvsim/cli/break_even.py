@@ -5,8 +5,8 @@ from typing import Any
 from kvsim.api import comparing
 from kvsim.cli.flags import command, format_flag
 from kvsim.cli.output import show, tell
-from kvsim.results.break_even import as_text
-from kvsim.results.tables import as_json
+from kvsim.results.summaries.break_even import as_text
+from kvsim.results.text.tables import as_json
 
 _NAMES = "server", *comparing.BREAK_EVEN_SETTINGS
 _RENDERERS = {"table": as_text, "json": as_json}

@@ -8,9 +8,9 @@ from kvsim.analysis.gate import Rerun
 from kvsim.api.checking import run_check
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import ERROR, FELL, deliver, show, tell
-from kvsim.results.gate import Check
+from kvsim.results.gate.check import Check
 from kvsim.results.gate.limits import MAX_DROP, MAX_RISE, read_limits
-from kvsim.results.tables import as_json
+from kvsim.results.text.tables import as_json
 from kvsim.sweep import SWEEP_OPTIONS, resumable
 from kvsim_base.files import append_text, check_outputs, same_file, write_text
 from kvsim_base.options import Option, switch, text

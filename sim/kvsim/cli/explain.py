@@ -7,7 +7,7 @@ from kvsim.api.single_run import SINGLE_RUN_OPTIONS
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import deliver, show, tell
 from kvsim.results.explanation.tables import as_text
-from kvsim.results.tables import as_json
+from kvsim.results.text.tables import as_json
 
 _RENDERERS = {"table": as_text, "json": as_json}
 _TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: a generated trace.")

@@ -10,7 +10,7 @@ from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
 from kvsim.engines import ENGINES
 from kvsim.fleet.routers import ROUTERS, Router
-from kvsim.results.grids import aligned
+from kvsim.results.text.grids import aligned
 from kvsim.scheduling.orders import QUEUE_ORDERS, QueueOrder
 from kvsim_base.errors import unknown
 from kvsim_base.units import format_bytes

@@ -5,9 +5,9 @@ from typing import Any
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import show, tell
 from kvsim.config.settings import SETTINGS
-from kvsim.results.model_summary import model_document
-from kvsim.results.model_text import as_text
-from kvsim.results.tables import as_json
+from kvsim.results.summaries.model import model_document
+from kvsim.results.summaries.model_text import as_text
+from kvsim.results.text.tables import as_json
 from kvsim_base.options import under_own_names
 
 _NAMES = "gpu", "tp", "dp", "kv_dtype", "engine", "block_size", "gpu_memory_utilization", "max_num_batched_tokens"

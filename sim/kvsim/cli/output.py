@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
-from kvsim.results.escaping import terminal_text
+from kvsim.results.text.escaping import terminal_text
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Level, Note
 

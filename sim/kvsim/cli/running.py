@@ -10,8 +10,8 @@ from kvsim.api.comparison import Comparison
 from kvsim.api.experiment import BY, Experiment
 from kvsim.cli.flags import Argument
 from kvsim.cli.output import ERROR, deliver, show, tell
-from kvsim.results.escaping import csv_cell
-from kvsim.results.tables import RENDERERS
+from kvsim.results.text.escaping import csv_cell
+from kvsim.results.text.tables import RENDERERS
 from kvsim.sweep import resumable
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_outputs, replacing
@@ -66,7 +66,7 @@ def _make_folder(path: str) -> None:
 def _plot_files(outputs: Outputs) -> dict[str, Path]:
     if not outputs.plots:
         return {}
-    from kvsim.results.plots import KINDS
+    from kvsim.results.plots.plots import KINDS
 
     return {kind: Path(outputs.plots, f"{kind}.{outputs.plot_format}") for kind in KINDS}
 
@@ -101,7 +101,7 @@ def _write_requests(comparison: Comparison, path: str) -> None:
 
 
 def _write_plots(comparison: Comparison, files: dict[str, Path]) -> int:
-    from kvsim.results import chart, plots
+    from kvsim.results.plots import chart, plots
 
     figures = plots.Plots(comparison._study).all()
     return deliver(partial(chart.save, figure, files[kind]) for kind, figure in figures.items())

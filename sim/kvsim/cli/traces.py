@@ -9,8 +9,8 @@ from kvsim.cli.output import show, tell
 from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
 from kvsim.costs.model import Model
-from kvsim.results import trace_summary
-from kvsim.results.tables import as_json
+from kvsim.results.summaries import trace as trace_summary
+from kvsim.results.text.tables import as_json
 from kvsim_base.errors import InputError
 from kvsim_base.options import Option, integer, options_of, text
 from kvsim_base.progress import ProgressMeter

@@ -6,7 +6,7 @@ from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.tuning import SEARCH_OPTIONS, tuned
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import ERROR, deliver, show, tell
-from kvsim.results.tables import as_json
+from kvsim.results.text.tables import as_json
 from kvsim.results.tuning import as_text
 
 _RENDERERS = {"table": as_text, "json": as_json}

@@ -8,7 +8,7 @@ from kvsim.api.single_run import SINGLE_RUN_OPTIONS
 from kvsim.api.validating import ValidationRun
 from kvsim.cli.flags import Argument, command, format_flag
 from kvsim.cli.output import deliver, show, tell
-from kvsim.results.tables import as_json
+from kvsim.results.text.tables import as_json
 from kvsim.results.validation.tables import as_text
 from kvsim_base.files import check_outputs
 from kvsim_base.options import Option, text

@@ -2,10 +2,10 @@
 
 import math
 
-from kvsim.results.captions import Document
 from kvsim.results.differences import MATTERS_POINTS, is_lru, is_online, most_telling
-from kvsim.results.slo import Slo, Target
+from kvsim.results.goals.slo import Slo, Target
 from kvsim.results.study import Study, distinct
+from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
 
 LATENCIES = "ttft_p99_ms", "tpot_mean_ms"

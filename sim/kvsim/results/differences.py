@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvsim.results.captions import Document
 from kvsim.results.hints import derived_hints
 from kvsim.results.study import Study
+from kvsim.results.text.captions import Document
 from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
 from kvsim_policies.contract import OfflinePolicy

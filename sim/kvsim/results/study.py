@@ -5,12 +5,12 @@ from typing import Any
 
 from kvsim.config.version import VERSION
 from kvsim.deployment.tiers import TIERS
-from kvsim.results.captions import Document
-from kvsim.results.command import command_line, values_in, without_defaults
-from kvsim.results.goals import NO_GOALS, Goals
+from kvsim.results.goals.goals import NO_GOALS, Goals
 from kvsim.results.hints import derived_hints, hint_warnings
-from kvsim.results.tables import format_capacity
-from kvsim.results.trace_summary import notes_of
+from kvsim.results.summaries.trace import notes_of
+from kvsim.results.text.captions import Document
+from kvsim.results.text.command import command_line, values_in, without_defaults
+from kvsim.results.text.tables import format_capacity
 from kvsim.simulation.overload import COMFORTABLE_LOAD, OVERLOADED, overloaded
 from kvsim.simulation.result import Impossible, Result
 from kvsim.simulation.split import Split

@@ -3,11 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 
-from kvsim.results import tables
-from kvsim.results.captions import Document
 from kvsim.results.differences import difference
-from kvsim.results.escaping import terminal_text
 from kvsim.results.study import Study
+from kvsim.results.text import tables
+from kvsim.results.text.captions import Document
+from kvsim.results.text.escaping import terminal_text
 
 METRICS = {
     "hit_rate": 1,

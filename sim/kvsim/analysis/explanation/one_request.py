@@ -6,7 +6,7 @@ import numpy as np
 
 from kvsim.analysis.explanation.misses import moments
 from kvsim.cache.watch import NOBODY, Eviction
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 from kvsim.simulation.metrics import NS_PER_MS
 from kvsim.simulation.result import Result
 from kvsim_traces.breaks import excerpt, field_of

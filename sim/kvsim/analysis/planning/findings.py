@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from kvsim.analysis.planning.cheapest import CheapestSearch, cheapest
 from kvsim.analysis.planning.trials import Candidate, Trials
-from kvsim.results.captions import Document
-from kvsim.results.command import Values, command_line, values_in, without_defaults
 from kvsim.results.differences import is_online
-from kvsim.results.planning import ALWAYS_NAMED
+from kvsim.results.goals.verdicts import misses_text
 from kvsim.results.study import Study
-from kvsim.results.verdicts import misses_text
+from kvsim.results.text.captions import Document
+from kvsim.results.text.command import Values, command_line, values_in, without_defaults
+from kvsim.results.text.planning import ALWAYS_NAMED
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 

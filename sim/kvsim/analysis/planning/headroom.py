@@ -8,8 +8,8 @@ from functools import partial
 from kvsim.analysis.bisection import fewest_replicas, highest_speedup, side_by_side
 from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.deployment.accuracy import MEASURED, measured_accuracy
-from kvsim.results.captions import Document
-from kvsim.results.slo import Slo
+from kvsim.results.goals.slo import Slo
+from kvsim.results.text.captions import Document
 
 
 def highest_loads(trials: Trials, candidates: Sequence[Candidate]) -> list[Document | None]:

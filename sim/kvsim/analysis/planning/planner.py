@@ -11,9 +11,9 @@ from kvsim.analysis.planning.headroom import highest_loads, margin
 from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.analysis.points import resolve
 from kvsim.config.settings import Settings
-from kvsim.results.command import Values, values_in
-from kvsim.results.goals import Goals
+from kvsim.results.goals.goals import Goals
 from kvsim.results.study import Study
+from kvsim.results.text.command import Values, values_in
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep, plugin_warnings
 from kvsim_base.notes import Note, warning

@@ -8,7 +8,7 @@ import numpy as np
 
 from kvsim.config.settings import Settings
 from kvsim.deployment.replay_input import ReplayInput
-from kvsim.results.slo import Slo, statistic
+from kvsim.results.goals.slo import Slo, statistic
 from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
 from kvsim.simulation.times import request_times

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from kvsim.analysis.planning.screening import can_screen, must_miss, screening_lengths
 from kvsim.analysis.points import Point, resolve, run_points
 from kvsim.config.settings import Settings
-from kvsim.results.captions import Document
-from kvsim.results.goals import Goals
-from kvsim.results.slo import Slo
+from kvsim.results.goals.goals import Goals
+from kvsim.results.goals.slo import Slo
+from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Impossible, Result
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep import Sweep

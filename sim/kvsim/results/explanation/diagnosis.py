@@ -3,10 +3,10 @@
 import dataclasses
 from dataclasses import dataclass
 
-from kvsim.results.captions import Document
 from kvsim.results.explanation.causes import CAUSES
-from kvsim.results.goals import NO_GOALS, Goals
+from kvsim.results.goals.goals import NO_GOALS, Goals
 from kvsim.results.study import Study
+from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
 from kvsim_base.notes import Note
 from kvsim_traces.breaks import Break

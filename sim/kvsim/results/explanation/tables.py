@@ -4,12 +4,12 @@ import html
 import json
 from typing import NamedTuple
 
-from kvsim.results.captions import Document
-from kvsim.results.escaping import terminal_text
 from kvsim.results.explanation.causes import CAUSES
-from kvsim.results.grids import aligned
-from kvsim.results.single_run import setup_lines
-from kvsim.results.tables import notebook_table
+from kvsim.results.text.captions import Document
+from kvsim.results.text.escaping import terminal_text
+from kvsim.results.text.grids import aligned
+from kvsim.results.text.single_run import setup_lines
+from kvsim.results.text.tables import notebook_table
 
 _MOST_BREAKS = 5
 _MOST_EVICTIONS = 12

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kvsim.results.figures import is_share, metric_name, more_is_better
+from kvsim.results.goals.figures import is_share, metric_name, more_is_better
 from kvsim_base.errors import brief
 from kvsim_base.notes import Note, warning
 from kvsim_base.options import Option, number

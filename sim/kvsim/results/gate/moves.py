@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from kvsim.results.captions import Document
-from kvsim.results.figures import format_metric, is_share, metric_title
 from kvsim.results.gate.limits import Limit
-from kvsim.results.slo import Target
+from kvsim.results.goals.figures import format_metric, is_share, metric_title
+from kvsim.results.goals.slo import Target
+from kvsim.results.text.captions import Document
 
 _WATCHED = {"ttft": ("ttft_p99_ms", "ttft_p50_ms", "ttft_mean_ms"), "tpot": ("tpot_mean_ms", "tpot_p99_ms")}
 _LARGE_FACTOR = 1.25

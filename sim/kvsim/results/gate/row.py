@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from fractions import Fraction
 
-from kvsim.results.captions import Document, name_of
+from kvsim.results.gate.geometry import geometry_changes
 from kvsim.results.gate.limits import ANY_POINTS, Limits
 from kvsim.results.gate.moves import Move, against_limit, against_target, unguarded
-from kvsim.results.geometry import geometry_changes
-from kvsim.results.slo import Slo
+from kvsim.results.goals.slo import Slo
+from kvsim.results.text.captions import Document, name_of
 
 RATES = {"hit rate": ("hit_tokens", "prompt_tokens"), "FLOPs saved": ("flops_saved", "flops_total")}
 

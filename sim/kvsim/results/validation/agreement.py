@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from kvsim.results.captions import Document
-from kvsim.results.goals import NO_GOALS, Goals
+from kvsim.results.goals.goals import NO_GOALS, Goals
 from kvsim.results.study import Study
+from kvsim.results.text.captions import Document
 from kvsim.results.validation.pairing import Mask, Pairing
 from kvsim_base.notes import Note
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 from kvsim.simulation.metrics import NS_PER_MS, first_counted
 from kvsim.simulation.result import Result
 from kvsim_traces.trace import NS_PER_S, Column, Trace

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kvsim.results import chart, page
-from kvsim.results.chart import Chart, Look
-from kvsim.results.single_run import setup_lines
+from kvsim.results.plots import chart
+from kvsim.results.plots.chart import Chart, Look
+from kvsim.results.report import page
+from kvsim.results.text.single_run import setup_lines
 from kvsim.results.validation import tables
 from kvsim.results.validation.agreement import Agreement
 from kvsim.results.validation.pairing import LATENCIES, Pairing, Values

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable
 
-from kvsim.results.escaping import csv_cell, markdown_text, terminal_text
+from kvsim.results.text.escaping import csv_cell, markdown_text, terminal_text
 
 
 def aligned(cells: list[list[str]], left: int = 1) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvsim.config.settings import Settings
-from kvsim.results.figures import TIME
-from kvsim.results.prices import Prices, read_prices, tier_gib
-from kvsim.results.slo import Slo, read_slo
+from kvsim.results.goals.figures import TIME
+from kvsim.results.goals.prices import Prices, read_prices, tier_gib
+from kvsim.results.goals.slo import Slo, read_slo
 from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario

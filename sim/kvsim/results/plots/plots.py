@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.results import chart, differences
-from kvsim.results.chart import Chart, Look
+from kvsim.results import differences
 from kvsim.results.cheapest import in_focus
-from kvsim.results.cost_plot import CostPlot
-from kvsim.results.goals import counted_times
-from kvsim.results.looks import looks_of
+from kvsim.results.goals.goals import counted_times
+from kvsim.results.plots import chart
+from kvsim.results.plots.chart import Chart, Look
+from kvsim.results.plots.cost_plot import CostPlot
+from kvsim.results.plots.looks import looks_of
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.result import Hits, Result, TierHits
 from kvsim_base.errors import InputError, unknown

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from kvsim.results.captions import Document
-from kvsim.results.escaping import terminal_text
-from kvsim.results.grids import aligned
+from kvsim.results.text.captions import Document
+from kvsim.results.text.escaping import terminal_text
+from kvsim.results.text.grids import aligned
 from kvsim_base.units import format_bytes
 
 _KEPT = {"full": "every token", "window": "a window of {:,}", "chunked": "a chunk of {:,}"}

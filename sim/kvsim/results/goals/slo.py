@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kvsim.results.figures import TIME, is_share, metric_name, more_is_better
+from kvsim.results.goals.figures import TIME, is_share, metric_name, more_is_better
 from kvsim.simulation.times import Times
 from kvsim_base.errors import brief
 

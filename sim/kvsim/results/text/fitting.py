@@ -1,6 +1,6 @@
 """The words around a comparison that was repeated on a fleet that fits."""
 
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 
 
 def fitting_label(fitting: Document) -> str:

@@ -1,9 +1,9 @@
 """A plan's JSON document in sentences."""
 
-from kvsim.results.captions import Document
-from kvsim.results.figures import format_metric, metric_title
-from kvsim.results.goals import format_cost
-from kvsim.results.slo import read_slo
+from kvsim.results.goals.figures import format_metric, metric_title
+from kvsim.results.goals.goals import format_cost
+from kvsim.results.goals.slo import read_slo
+from kvsim.results.text.captions import Document
 
 _NOTICEABLE = 0.03  # of the traffic: the highest load is found to 2%
 ALWAYS_NAMED = "policy", "replicas", "prefill_replicas", "gpu", "tp", "dp", "router", "cpu_capacity"

@@ -1,6 +1,6 @@
 """Finds where a baseline's row was run with another geometry of its model than the same settings give today."""
 
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 
 _FIGURES = {
     "block_bytes": "the KV bytes of a block",

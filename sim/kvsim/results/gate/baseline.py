@@ -11,12 +11,12 @@ from kvsim.config.earlier import LEARNED_VERSION
 from kvsim.config.paths import folder_of, relative_to
 from kvsim.config.settings import SETTINGS
 from kvsim.config.version import VERSION
-from kvsim.results.captions import Document
-from kvsim.results.figures import METRICS, TIME
-from kvsim.results.goals import counted_times
-from kvsim.results.provenance import Provenance, provenance_of
-from kvsim.results.slo import statistic
+from kvsim.results.gate.provenance import Provenance, provenance_of
+from kvsim.results.goals.figures import METRICS, TIME
+from kvsim.results.goals.goals import counted_times
+from kvsim.results.goals.slo import statistic
 from kvsim.results.study import Study
+from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_version, write_text

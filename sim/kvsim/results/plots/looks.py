@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from kvsim.results.chart import COLOURS, Look, look_of
 from kvsim.results.hints import derived_hints
+from kvsim.results.plots.chart import COLOURS, Look, look_of
 from kvsim.results.study import distinct
 from kvsim.simulation.result import Result
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from kvsim.results import tables
-from kvsim.results.captions import Document, failure_lines
 from kvsim.results.cheapest import LATENCIES, choices, chosen
 from kvsim.results.differences import Difference
 from kvsim.results.study import Study
-from kvsim.results.tables import TableColumn
+from kvsim.results.text import tables
+from kvsim.results.text.captions import Document, failure_lines
+from kvsim.results.text.tables import TableColumn
 
 
 def results_table(title: str, label: str, study: Study, gaps: list[Difference | None]) -> dict[str, Any]:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from kvsim.config.settings import SETTINGS
 from kvsim.deployment.tiers import TIERS
-from kvsim.results.captions import Document, conventions, failure_lines, sizing_lines
-from kvsim.results.escaping import markdown_text, terminal_text
-from kvsim.results.figures import format_metric, metric_title
-from kvsim.results.fitting import fitting_label
-from kvsim.results.grids import aligned, csv_text, markdown_table
-from kvsim.results.planning import plan_lines
-from kvsim.results.slo import read_slo
-from kvsim.results.split_table import readable_rows
-from kvsim.results.verdicts import goal_lines
+from kvsim.results.goals.figures import format_metric, metric_title
+from kvsim.results.goals.slo import read_slo
+from kvsim.results.goals.verdicts import goal_lines
+from kvsim.results.text.captions import Document, conventions, failure_lines, sizing_lines
+from kvsim.results.text.escaping import markdown_text, terminal_text
+from kvsim.results.text.fitting import fitting_label
+from kvsim.results.text.grids import aligned, csv_text, markdown_table
+from kvsim.results.text.planning import plan_lines
+from kvsim.results.text.split_table import readable_rows
 from kvsim_base.units import format_bytes, format_flops, format_ms, format_s
 
 

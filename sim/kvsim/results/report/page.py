@@ -9,7 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from kvsim.config.version import VERSION, build_kind
-from kvsim.results import chart
+from kvsim.results.plots import chart
 
 
 def render(template: str, **values: object) -> str:

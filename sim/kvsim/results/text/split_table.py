@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 
 MOST_PARTS = 12
 _COUNTS = "requests", "unservable", "preemptions", "flops_saved", "flops_total"

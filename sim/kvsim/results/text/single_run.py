@@ -1,10 +1,10 @@
 """What the outputs about one simulation have in common."""
 
-from kvsim.results.captions import Document, conventions
-from kvsim.results.goals import format_cost
-from kvsim.results.slo import read_slo
-from kvsim.results.tables import format_capacity
-from kvsim.results.verdicts import verdict_line
+from kvsim.results.goals.goals import format_cost
+from kvsim.results.goals.slo import read_slo
+from kvsim.results.goals.verdicts import verdict_line
+from kvsim.results.text.captions import Document, conventions
+from kvsim.results.text.tables import format_capacity
 
 
 def setup_lines(document: Document) -> list[str]:

@@ -1,8 +1,8 @@
 """How one row stands against the targets, in words."""
 
-from kvsim.results.captions import Document
-from kvsim.results.figures import format_metric, metric_title
-from kvsim.results.slo import Slo, Target, read_slo
+from kvsim.results.goals.figures import format_metric, metric_title
+from kvsim.results.goals.slo import Slo, Target, read_slo
+from kvsim.results.text.captions import Document
 
 
 def goal_lines(document: Document) -> list[str]:

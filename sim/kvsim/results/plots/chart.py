@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from kvsim.results.escaping import terminal_text
+from kvsim.results.text.escaping import terminal_text
 from kvsim_base.errors import InputError
 from kvsim_base.files import replacing
 

@@ -5,11 +5,11 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from kvsim.results import chart
-from kvsim.results.chart import Chart, Look
 from kvsim.results.cheapest import LATENCIES, SLOWDOWN, choices, chosen
-from kvsim.results.figures import is_share, metric_title, more_is_better
-from kvsim.results.looks import looks_of
+from kvsim.results.goals.figures import is_share, metric_title, more_is_better
+from kvsim.results.plots import chart
+from kvsim.results.plots.chart import Chart, Look
+from kvsim.results.plots.looks import looks_of
 from kvsim.results.study import Study, distinct
 from kvsim.simulation.result import Result
 

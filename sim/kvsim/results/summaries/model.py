@@ -11,7 +11,7 @@ from kvsim.costs.models.layer import Layer
 from kvsim.deployment.layout import GroupPlan
 from kvsim.deployment.memory import MemoryPlan
 from kvsim.deployment.spare_memory import spare_bytes
-from kvsim.results.captions import Document
+from kvsim.results.text.captions import Document
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim_base.errors import InputError

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from kvsim.costs.model import Model
-from kvsim.results.captions import Document, reading_line, trace_line
-from kvsim.results.escaping import terminal_text
-from kvsim.results.grids import aligned
+from kvsim.results.text.captions import Document, reading_line, trace_line
+from kvsim.results.text.escaping import terminal_text
+from kvsim.results.text.grids import aligned
 from kvsim_base.notes import Note
 from kvsim_base.units import format_bytes, format_s
 from kvsim_traces.inspection import describe, statistics

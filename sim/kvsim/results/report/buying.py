@@ -2,11 +2,11 @@
 
 from kvsim.results.cheapest import LATENCIES, SLOWDOWN, Choice, choices, demand_of
 from kvsim.results.differences import MATTERS_POINTS, is_lru
-from kvsim.results.figures import format_metric, metric_title
-from kvsim.results.goals import format_cost
-from kvsim.results.planning import plan_lines
-from kvsim.results.slo import Target
+from kvsim.results.goals.figures import format_metric, metric_title
+from kvsim.results.goals.goals import format_cost
+from kvsim.results.goals.slo import Target
 from kvsim.results.study import Study, distinct
+from kvsim.results.text.planning import plan_lines
 from kvsim.simulation.result import Result
 
 

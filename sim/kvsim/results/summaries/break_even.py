@@ -1,9 +1,9 @@
 """What `kvsim break-even` shows."""
 
 from kvsim.costs.break_even import LONGEST_TOKENS
-from kvsim.results.captions import Document, replica_gpus
-from kvsim.results.escaping import terminal_text
-from kvsim.results.grids import aligned
+from kvsim.results.text.captions import Document, replica_gpus
+from kvsim.results.text.escaping import terminal_text
+from kvsim.results.text.grids import aligned
 from kvsim.simulation.scenario import Scenario
 
 _PREFIX_TOKENS = [16 * 4**power for power in range(7)]

@@ -1,0 +1,1 @@
+"""The plots of a study, and how they look."""

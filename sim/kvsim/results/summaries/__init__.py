@@ -1,0 +1,1 @@
+"""What the commands that simulate nothing show: a trace, a model, and where loading beats recomputing."""
