@@ -1,4 +1,7 @@
-"""Prints how far the roofline is from the timings of vLLM's kernels that it was fitted to. See docs/latency.md."""
+"""Prints how far the roofline is from the timings of vLLM's kernels that it was fitted to.
+
+See docs/how-it-works/latency.md.
+"""
 
 import json
 

@@ -1,8 +1,8 @@
-"""Replays published measurements of live servers, and prints the errors of docs/validation.md.
+"""Replays published measurements of live servers, and prints the errors of docs/how-it-works/validation.md.
 
 python latency.py          the default host's errors, by class of model
 python latency.py --fit    fits the free constants again: to all points, and with each model family left out
-python latency.py --fleet  only llm-d's fleet, load by load: the errors of docs/routers.md
+python latency.py --fleet  only llm-d's fleet, load by load: the errors of docs/guides/routers.md
 """
 
 import json

@@ -19,11 +19,11 @@ def test_the_stated_errors_are_those_of_the_published_servers(monkeypatch):
 
 
 def test_the_manual_states_the_same_errors_and_defaults():
-    page = (ROOT / "docs" / "validation.md").read_text().lower()
+    page = (ROOT / "docs/how-it-works/validation.md").read_text().lower()
     assert all(
         f"| {name.lower()} | {loads} | {ttft}% | {tpot}% |" in page for name, (loads, ttft, tpot) in MEASURED.items()
     )
-    page = (ROOT / "docs" / "latency.md").read_text()
+    page = (ROOT / "docs/how-it-works/latency.md").read_text()
     assert all(f"| `{name}` | {value:g} |" in page for name, value in HOSTS["default"].parameters().items())
 
 

@@ -1,1 +1,1 @@
-"""Records goldens from the installed engines. Run it as `python -m tests.recorder`; see docs/validation.md."""
+"""Records goldens from the installed engines. Run it as `python -m tests.recorder`; see CONTRIBUTING.md."""

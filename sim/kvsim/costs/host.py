@@ -19,7 +19,7 @@ _LARGEST_PARAMETER = 1e5
 
 @dataclass(frozen=True)
 class Host:
-    """The times of a server's work outside the model's own kernels. docs/latency.md says how they overlap."""
+    """The times of a server's work outside the model's own kernels. See docs/how-it-works/latency.md."""
 
     name: str
 

@@ -1,4 +1,4 @@
-"""How the kernels of a live engine differ from those of `kvsim calibrate`. docs/latency.md gives the sources."""
+"""How the kernels of a live engine differ from those of `kvsim calibrate`. See docs/how-it-works/latency.md."""
 
 from typing import NamedTuple
 

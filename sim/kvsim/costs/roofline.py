@@ -14,7 +14,7 @@ from kvsim.costs.kernel_sets import ENGINE, KernelSet
 from kvsim.costs.model import Model
 from kvsim.costs.step import Curve, attention_pairs
 
-# Fitted to aiconfigurator's timings of vLLM's kernels. docs/latency.md has the errors.
+# Fitted to aiconfigurator's timings of vLLM's kernels. docs/how-it-works/latency.md has the errors.
 _EXPERT_PADDING_ROWS = 76  # each expert's tokens fill whole tiles
 _EXPERT_PASSES = 8  # how often a token's activations cross memory, for each of its experts
 

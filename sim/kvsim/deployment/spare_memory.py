@@ -1,4 +1,4 @@
-"""The GPU memory that is left for KV, which is the default capacity. docs/memory.md gives the rules and their error.
+"""The GPU memory that is left for KV, which is the default capacity. See docs/how-it-works/memory.md.
 
 An engine measures what it needs beside the weights when it starts. Here that is an estimate.
 """

@@ -1,4 +1,4 @@
-"""Computes the figures of one simulation from its outcome. docs/metrics.md has the formula of each."""
+"""Computes the figures of one simulation from its outcome. docs/reference/metrics.md has the formula of each."""
 
 from typing import Any
 

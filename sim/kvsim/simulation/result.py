@@ -1,4 +1,4 @@
-"""What one simulation found, as typed figures and as the flat keys that users read. docs/metrics.md explains each."""
+"""What one simulation found, as typed figures and as the flat keys that users read. See docs/reference/metrics.md."""
 
 from dataclasses import dataclass, field
 from typing import Any

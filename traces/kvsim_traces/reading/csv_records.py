@@ -23,7 +23,7 @@ def csv_records(source: Source, holds_lists: Callable[[str], bool]) -> Iterator[
     first_lines = list(itertools.islice(_lines(source), _LINES_TO_FIND_HEADER))
     _, header_line, separator, header = max(_headers(first_lines), default=(0, 0, "", []))
     if not header:
-        raise source.error("is neither JSON nor a table with a header row; see docs/traces.md for the formats")
+        raise source.error("is neither JSON nor a table with a header row; see docs/guides/traces.md for the formats")
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise source.error(f"the header has {brief(twice)} twice; rename one", -header_line)
     points_part_decimals = any(_DECIMAL_POINT.search(line) for line in first_lines[-header_line:])

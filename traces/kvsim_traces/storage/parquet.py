@@ -1,4 +1,4 @@
-"""Defines and writes kvsim's Parquet form: a row for each request, with no text and no ids. See docs/traces.md."""
+"""Defines and writes kvsim's Parquet form: a row a request, with no text or ids. See docs/guides/traces.md."""
 
 import zlib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The figures that `kvsim model` shows. docs/models.md defines them."""
+"""The figures that `kvsim model` shows. docs/reference/models.md defines them."""
 
 import math
 from collections.abc import Mapping
