@@ -1,9 +1,8 @@
 """The layers that calibration times, against plain references, on the CPU and, where there is one, on the GPU."""
 
-import dataclasses
-
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 torch = pytest.importorskip("torch")
 from kvsim.costs.hf_config import load_model  # noqa: E402
@@ -30,7 +29,7 @@ LAYERS = {
     "chunked": GroupedQuery(WIDTH, Span(48, chunked=True), 3, 3, 88, 40, gate_size=3),
     "wide": GroupedQuery(WIDTH, Span(), 8, 1, 512, 512, gate_size=8 * 512),
     "mla": MLA,
-    "gated mla": dataclasses.replace(MLA, heads=12, query_rank=0, gated=True),
+    "gated mla": replace(MLA, heads=12, query_rank=0, gated=True),
     "delta net": DeltaNet(2, 128, 4 * 128 * 128, 4, 3 * 1024),
     "small state": DeltaNet(2, 16, 256 * 16, 2, 3 * 256),
 }

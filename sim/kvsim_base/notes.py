@@ -1,7 +1,8 @@
 """What a user is told beside the results."""
 
-from dataclasses import dataclass
 from enum import Enum
+
+import msgspec
 
 
 class Level(Enum):
@@ -12,8 +13,7 @@ class Level(Enum):
     ERROR = "Error"
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(msgspec.Struct, frozen=True):
     """One thing that a user is told beside the results."""
 
     text: str

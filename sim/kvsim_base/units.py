@@ -1,8 +1,9 @@
 """Amounts of memory, as users type and read them."""
 
 import re
-from dataclasses import dataclass
 from decimal import Decimal
+
+import msgspec
 
 GIB = 1 << 30
 _BYTES_PER_UNIT = {
@@ -13,8 +14,7 @@ _BYTES_PER_UNIT = {
 _UNLIMITED_BLOCKS = 1 << 40
 
 
-@dataclass(frozen=True)
-class Capacity:
+class Capacity(msgspec.Struct, frozen=True):
     """An amount of memory, in the unit in which the user gave it."""
 
     label: str

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kvsim.analysis.load import on_a_fleet_that_fits
-from kvsim.results.gate.baseline import save_baseline
 from kvsim.results.study import Study
 from kvsim.results.text import tables
 from kvsim.simulation.metrics import NS_PER_MS
@@ -100,6 +99,8 @@ class Comparison:
 
     def save_baseline(self, path: Path) -> None:
         """Stores the settings and the results for `check`."""
+        from kvsim.results.gate.baseline import save_baseline
+
         check_writable(path, self._inputs)
         save_baseline(self._study, path)
 

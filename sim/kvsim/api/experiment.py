@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from kvsim.analysis.load import at_their_loads
 from kvsim.analysis.points import resolve_all, run_study
@@ -13,15 +13,13 @@ from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
 from kvsim.results.goals.goals import GOAL_OPTIONS, Goals
 from kvsim.results.study import Study
-from kvsim.server_lines import read_server
-from kvsim.server_lines.launch import Launch
 from kvsim.simulation.grid import expand
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.simulate import ceiling_tokens
 from kvsim.simulation.split import Split
 from kvsim.sweep import SWEEP_OPTIONS, Sweep, SweepOptions
 from kvsim_base.errors import InputError
-from kvsim_base.notes import warning
+from kvsim_base.notes import Note, warning
 from kvsim_base.options import Option, build, integer, number, text
 from kvsim_traces.load import load_trace
 from kvsim_traces.reading.options import READING
@@ -43,11 +41,23 @@ def _names(value: object) -> tuple[str, ...]:
 BY = Option("by", None, _names, "Split the results by an attribute, such as tenant, or by several.", "Output")
 
 
-def with_server(options: Mapping[str, object]) -> tuple[dict[str, object], Launch]:
+class Served(NamedTuple):
+    """What a launch line adds to a user's options."""
+
+    settings: dict[str, object]
+    notes: list[Note]
+    files: list[str]
+
+
+def with_server(options: Mapping[str, object]) -> tuple[dict[str, object], Served]:
     """Takes `server` out of these options. Returns the rest, and what the launch line adds to them."""
     given = dict(options)
-    server = given.pop(SERVER.name, None)
-    return given, Launch(given) if server is None else read_server(server, given)
+    if (server := given.pop(SERVER.name, None)) is None:
+        return given, Served({}, [], [])
+    from kvsim.server_lines import read_server
+
+    launch = read_server(server, given)
+    return given, Served(launch.settings, launch.notes, launch.files)
 
 
 class Experiment:

@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from typing import Any, NoReturn
+
+import msgspec
 
 from kvsim.cli.output import show
 from kvsim.config.settings import SETTINGS
@@ -14,8 +15,7 @@ from kvsim_base.options import Option, choice, switch
 _HELP_FLAGS = "-h", "--help", "--help-all"
 
 
-@dataclass(frozen=True)
-class Argument:
+class Argument(msgspec.Struct, frozen=True):
     name: str
     count: str | None  # as argparse's nargs
     help: str
@@ -25,8 +25,7 @@ class Argument:
         return {None: "{}", "?": "[{}]", "+": "{}...", "*": "[{}...]"}[self.count].format(self.name.upper())
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(msgspec.Struct, frozen=True):
     """`own` options reach the function read, or as their defaults. `passed` ones reach it as typed, if they were."""
 
     function: Callable[..., int | None]

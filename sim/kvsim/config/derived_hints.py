@@ -1,6 +1,6 @@
 """The value of --hints."""
 
-from dataclasses import dataclass
+import msgspec
 
 from kvsim.config.plugins import parse_pairs
 from kvsim_base.options import choice, number
@@ -12,8 +12,7 @@ ATTRIBUTES_BY_KIND = {
 }
 
 
-@dataclass(frozen=True)
-class DerivedHints:
+class DerivedHints(msgspec.Struct, frozen=True):
     """Hints that are worked out from the trace's future, as if its clients had sent them."""
 
     kind: str

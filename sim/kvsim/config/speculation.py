@@ -1,6 +1,6 @@
 """The value of --speculative."""
 
-from dataclasses import dataclass
+import msgspec
 
 from kvsim.config.plugins import parse_pairs
 from kvsim_base.options import choice, integer, number
@@ -14,8 +14,7 @@ _PARSERS = {
 }
 
 
-@dataclass(frozen=True)
-class Speculation:
+class Speculation(msgspec.Struct, frozen=True):
     """Each step verifies `tokens` drafts. The first `accepted` are right, or else each is with the chance `rate`."""
 
     tokens: int

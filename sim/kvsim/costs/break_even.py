@@ -1,7 +1,8 @@
 """Loading a prefix against computing it again, on an idle replica."""
 
 import bisect
-from dataclasses import dataclass
+
+import msgspec
 
 from kvsim.cache.tiers.copies import Link
 from kvsim.costs.step import StepCost, recompute_ns
@@ -9,8 +10,7 @@ from kvsim.costs.step import StepCost, recompute_ns
 LONGEST_TOKENS = 1 << 17
 
 
-@dataclass(frozen=True)
-class LoadVersusRecompute:
+class LoadVersusRecompute(msgspec.Struct, frozen=True):
     """Compares the time to load a prefix from a lower tier with the time to compute it again."""
 
     cost: StepCost

@@ -1,13 +1,13 @@
 """What a model's layers keep of a sequence, which is all that the cache needs to know of them."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 CacheKind = Literal["full", "window", "chunked", "state"]
 
 
-@dataclass(frozen=True)
-class CachedLayers:
+class CachedLayers(msgspec.Struct, frozen=True):
     """Layers that keep the same part of a sequence. Sizes are of one such layer, on all GPUs of a replica together."""
 
     kind: CacheKind

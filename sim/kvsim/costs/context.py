@@ -1,12 +1,11 @@
 """What a token of context costs a step, in the one window that `StepCost` can follow."""
 
-from dataclasses import dataclass
+import msgspec
 
 from kvsim.costs.model import Model
 
 
-@dataclass(frozen=True)
-class ContextCost:
+class ContextCost(msgspec.Struct, frozen=True):
     """The costs of one token of a short context, in all layers, and the shares of them that stop growing.
 
     Sliding, chunked and sparse attention all attend to a bounded number of keys. They are taken as one window, whose

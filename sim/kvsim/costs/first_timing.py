@@ -1,7 +1,5 @@
 """The step and copy times of kvsim's first release, so that the baselines that it stored replay to the token."""
 
-from dataclasses import dataclass
-
 from kvsim.costs.all_reduce import link_s
 from kvsim.costs.gpu import Gpu, shipped_profile
 from kvsim.costs.profile import Profile
@@ -15,8 +13,7 @@ _LAYER_START_S = 25e-6
 _KERNEL_START_S = 8e-6
 
 
-@dataclass(frozen=True)
-class _PlainRoofline(Roofline):
+class _PlainRoofline(Roofline, frozen=True):
     def dense(self, tokens: int) -> float:
         model = self.model
         unused_share = (1 - model.active_experts / max(model.experts, 1)) ** (tokens * self.expert_ranks)
@@ -47,7 +44,7 @@ class _PlainRoofline(Roofline):
         return max(arithmetic_s, moved_bytes / (self.gpu.memory_bytes_per_s * _BANDWIDTH_SHARE)) / self.tp
 
 
-class FirstTiming(Timing):
+class FirstTiming(Timing, frozen=True):
     estimate = _PlainRoofline
 
     @staticmethod

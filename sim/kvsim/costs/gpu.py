@@ -3,9 +3,10 @@
 import functools
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from kvsim.costs.profile import Profile, read_profile
 from kvsim_base.errors import unknown
@@ -22,8 +23,7 @@ class Shares(NamedTuple):
     fp8_speed_up: float = 1.8
 
 
-@dataclass(frozen=True, eq=False)
-class Gpu:
+class Gpu(msgspec.Struct, frozen=True, eq=False):
     """A kind of GPU, with the figures from which its memory and times follow."""
 
     name: str

@@ -1,9 +1,10 @@
 """The host beside the GPU: what a server's front end and its engine's Python add to latency."""
 
-import dataclasses
 import json
 import os
-from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import asdict, replace
 
 from kvsim.costs.model import Model
 from kvsim.costs.step import HostCost
@@ -17,8 +18,7 @@ _SAMPLED_VOCABULARY = 100_000
 _LARGEST_PARAMETER = 1e5
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(msgspec.Struct, frozen=True):
     """The times of a server's work outside the model's own kernels. See docs/how-it-works/latency.md."""
 
     name: str
@@ -46,10 +46,10 @@ class Host:
         return self.name not in HOSTS
 
     def parameters(self) -> dict[str, float]:
-        return {name: value for name, value in vars(self).items() if name != "name"}
+        return {name: value for name, value in asdict(self).items() if name != "name"}
 
     def changed(self, **parameters: float) -> "Host":
-        return dataclasses.replace(self, name="custom", **parameters)
+        return replace(self, name="custom", **parameters)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(path, json.dumps({"format_version": FORMAT_VERSION} | self.parameters(), indent=1) + "\n")

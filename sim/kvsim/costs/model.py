@@ -1,12 +1,13 @@
 """A model's geometry, and the KV bytes and prefill FLOPs that follow from it. A multiply-add is 2 FLOPs."""
 
-import dataclasses
 import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.models.attention import Attention
@@ -195,7 +196,7 @@ class Model:
         for layer, count in self.layers:
             for kept in layer.cached(tp, self.kv_dtype_served(kv_dtype)):
                 if self.mamba_layers and isinstance(layer, Attention) and not layer.kv_heads:
-                    kept = dataclasses.replace(kept, block_multiple=_LATENT_BESIDE_STATES_MULTIPLE)
+                    kept = replace(kept, block_multiple=_LATENT_BESIDE_STATES_MULTIPLE)
                 kinds.setdefault((kept.kind, kept.span_tokens), []).extend([kept] * count)
         return list(map(_merged, kinds.values()))
 
@@ -252,7 +253,7 @@ class Model:
 
 
 def _merged(layers: list[CachedLayers]) -> CachedLayers:
-    return dataclasses.replace(
+    return replace(
         layers[0],
         count=len(layers),
         bytes_per_token=sum(layer.bytes_per_token for layer in layers) / len(layers),

@@ -1,9 +1,9 @@
 """An estimate of step time, from the arithmetic and the memory traffic of its kernels, and from how many they are."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,8 +24,7 @@ _RESIDUAL_PASSES = 4  # of a layer's norm and addition, which every GPU does for
 _SPLIT_PASSES = 6  # of its other elementwise kernels
 
 
-@dataclass(frozen=True)
-class Roofline:
+class Roofline(msgspec.Struct, frozen=True, dict=True):
     """The terms of `StepCost` for one GPU, in seconds, each as a function of its size."""
 
     model: Model

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import ClassVar
 
+import msgspec
+
 from kvsim.costs import all_reduce
 from kvsim.costs.gpu import GPUS, Gpu
 from kvsim.costs.host import HOSTS, Host
@@ -21,8 +23,7 @@ _SIZES = sorted({round(2 ** (half / 2)) for half in range(35)})
 _STAND_IN = GPUS["h100"]  # lends its host-side times to GPUs that have no profile
 
 
-@dataclasses.dataclass(frozen=True)
-class Timing:
+class Timing(msgspec.Struct, frozen=True):
     """Gives the step and copy times of one setup, from a profile where it applies and else by estimate."""
 
     estimate: ClassVar[type[Roofline]] = Roofline

@@ -1,7 +1,5 @@
 """What follows from a simulation's settings, whatever the trace."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from kvsim.cache.clock import Clock
@@ -26,8 +24,7 @@ _RANKS_CAVEAT = (
 )
 
 
-@dataclass(frozen=True)
-class _GroupsLoadVersusRecompute(LoadVersusRecompute):
+class _GroupsLoadVersusRecompute(LoadVersusRecompute, frozen=True):
     """Each layer group loads the blocks that it needs to resume at the prefix's end."""
 
     groups: list[GroupPlan]

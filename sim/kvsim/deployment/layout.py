@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+
+import msgspec
 
 from kvsim.config.conditions import HYBRID_MANAGER
 from kvsim.config.settings import Settings
@@ -14,8 +15,7 @@ _NAMES = {"full": "full attention", "window": "sliding window", "chunked": "chun
 _PADDING_LIMIT = 1.5  # kinds closer in size than this make one group each
 
 
-@dataclass(frozen=True)
-class GroupPlan:
+class GroupPlan(msgspec.Struct, frozen=True):
     """Layers of one kind that share a block table."""
 
     kind: CacheKind
@@ -31,8 +31,7 @@ class GroupPlan:
         return f"{_NAMES[self.kind]}{span} ({self.layers} layers)"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(msgspec.Struct, frozen=True):
     """A block serves one group at a time, so it has room for the largest."""
 
     block_size: int

@@ -28,7 +28,7 @@ class Fingerprints:
 
     def of(self, trace: Trace, settings: Settings) -> str | None:
         """Returns None if the code that runs in this process cannot be told from the files as they are now."""
-        code: list[object] = [self._of_imported(self._kvsim_files)]
+        code: list[object] = [self._of_kvsim]
         for plugin in settings.plugins():
             if not plugin.by_name:
                 return None
@@ -67,5 +67,5 @@ class Fingerprints:
         return digests
 
     @functools.cached_property
-    def _kvsim_files(self) -> list[Path]:
-        return list(kvsim_files().values())
+    def _of_kvsim(self) -> list[str] | None:
+        return self._of_imported(kvsim_files().values())

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import json
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,10 @@ class Journal:
     def recall(self, trace: Trace, scenarios: dict[int, Scenario]) -> dict[int, Result]:
         """Returns the results that earlier, interrupted work has left for these scenarios."""
         results = {}
-        for index, scenario in scenarios.items() if self._folder.is_dir() else ():
+        kept = {path.name.partition("-")[0] for path in self._folder.glob("*.npz")} if self._folder.is_dir() else ()
+        for index, scenario in scenarios.items() if kept else ():
+            if _hint(trace, scenario) not in kept:
+                continue
             if (path := self._path(trace, scenario)) and path not in self._files and path.exists():
                 self._files.append(path)
                 with contextlib.suppress(Exception):  # a damaged entry is simulated again
@@ -68,7 +72,12 @@ class Journal:
 
     def _path(self, trace: Trace, scenario: Scenario) -> Path | None:
         fingerprint = self._fingerprints.of(trace, scenario.settings)
-        return self._folder / f"{fingerprint}.npz" if fingerprint else None
+        return self._folder / f"{_hint(trace, scenario)}-{fingerprint}.npz" if fingerprint else None
+
+
+def _hint(trace: Trace, scenario: Scenario) -> str:
+    """Starts an entry's name. It is far cheaper than a fingerprint, so other work's leftovers cost next to nothing."""
+    return f"{zlib.crc32(repr((len(trace), scenario.settings.plain())).encode()):08x}"
 
 
 _open_journal: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal", default=None)

@@ -5,6 +5,8 @@ import pickle
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
+import msgspec
+
 from kvsim.simulation.result import Failure, Result, failure
 from kvsim.simulation.scenario import Scenario
 from kvsim.sweep.blame import failed
@@ -18,8 +20,7 @@ Finishing: TypeAlias = Generator[tuple[int, Result], None, None]
 """Results as they come, each with the index of its scenario."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Task:
+class Task(msgspec.Struct, frozen=True):
     """One simulation, ready to be sent."""
 
     pickled_settings: bytes

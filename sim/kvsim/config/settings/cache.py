@@ -1,9 +1,10 @@
 """What the GPU's cache is, and how it evicts."""
 
-from dataclasses import dataclass
+import msgspec
 
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin, load_plugin, parse_pairs
+from kvsim.config.settings.group import settings_group
 from kvsim_base import units
 from kvsim_base.options import integer, lower_case, number, option, switch
 from kvsim_base.units import Capacity
@@ -17,8 +18,7 @@ def load_policy(wanted: object) -> Plugin[Policy]:
     return load_plugin(wanted, Policy, POLICIES)
 
 
-@dataclass(frozen=True)
-class TokenEviction:
+class TokenEviction(msgspec.Struct, frozen=True):
     """The sizes that `--token-eviction` gives to the parts of a capped sequence."""
 
     start: int = 32
@@ -41,7 +41,7 @@ def _retention_interval(wanted: object) -> int | str:
     return "all" if str(wanted).lower() in ("all", "none", "null") else int(integer(0)(wanted))
 
 
-@dataclass(frozen=True)
+@settings_group
 class CacheSettings:
     policy: Plugin[Policy] = option(
         "lru,lfu,flop-efficiency,belady",

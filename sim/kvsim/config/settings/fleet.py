@@ -1,9 +1,8 @@
 """How many replicas there are, who chooses among them, and what connects them."""
 
-from dataclasses import dataclass
-
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin, load_plugin
+from kvsim.config.settings.group import settings_group
 from kvsim.fleet.routers import ROUTERS, Router
 from kvsim_base.options import integer, number, option
 
@@ -26,7 +25,7 @@ def _bandwidth(wanted: object) -> float | str:
         raise ValueError(f"{error}, or {UNLIMITED}") from None
 
 
-@dataclass(frozen=True)
+@settings_group
 class FleetSettings:
     replicas: int = option(1, integer(1, 4096), "Copies of the server, each with its own cache.", _GROUP, basic=1)
     dp: int = option(

@@ -1,8 +1,7 @@
 """The model, and the GPUs that serve it."""
 
-from dataclasses import dataclass
-
 from kvsim.config import conditions as when
+from kvsim.config.settings.group import settings_group
 from kvsim.costs.gpu import Gpu, load_gpu
 from kvsim.costs.hf_config import load_model
 from kvsim.costs.host import Host, load_host
@@ -25,7 +24,7 @@ def _max_model_len(wanted: object) -> int | None:
     return None if str(wanted).lower() in ("auto", "-1") else int(integer(1)(abbreviated_count(wanted)))
 
 
-@dataclass(frozen=True)
+@settings_group
 class HardwareSettings:
     model: Model = option(
         "llama-3.1-8b",

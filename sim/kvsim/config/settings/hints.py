@@ -1,10 +1,10 @@
 """What clients announce of their next turns, and what the server does about it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from kvsim.config import conditions as when
 from kvsim.config.derived_hints import DerivedHints, parse_hints
+from kvsim.config.settings.group import settings_group
 from kvsim_base.options import Condition, number, option
 
 _GROUP = "Hints"
@@ -14,7 +14,7 @@ _ONE_GROUP = Condition[Any](
 )
 
 
-@dataclass(frozen=True)
+@settings_group
 class HintSettings:
     hints: DerivedHints | None = option(
         None,

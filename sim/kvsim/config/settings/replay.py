@@ -1,14 +1,13 @@
 """How the trace is replayed."""
 
-from dataclasses import dataclass
-
 from kvsim.config.conditions import SERVING, SESSIONS
+from kvsim.config.settings.group import settings_group
 from kvsim_base.options import choice, integer, number, option
 
 _GROUP = "Replay"
 
 
-@dataclass(frozen=True)
+@settings_group
 class ReplaySettings:
     mode: str = option(
         "serving",

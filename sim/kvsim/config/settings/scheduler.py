@@ -1,9 +1,8 @@
 """The engine's scheduler, under the engine's own names."""
 
-from dataclasses import dataclass
-
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin, load_plugin
+from kvsim.config.settings.group import settings_group
 from kvsim.config.speculation import Speculation, parse_speculation
 from kvsim.scheduling.orders import QUEUE_ORDERS, QueueOrder
 from kvsim_base.options import integer, number, option, switch
@@ -16,7 +15,7 @@ def _queue_order(wanted: object) -> Plugin[QueueOrder]:
     return load_plugin(wanted, QueueOrder, QUEUE_ORDERS)
 
 
-@dataclass(frozen=True)
+@settings_group
 class SchedulerSettings:
     max_num_batched_tokens: int = option(
         None,

@@ -1,10 +1,9 @@
 """What lies below the GPU's cache."""
 
-from dataclasses import dataclass
-
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin
 from kvsim.config.settings.cache import load_policy
+from kvsim.config.settings.group import settings_group
 from kvsim_base import units
 from kvsim_base.options import choice, integer, number, option, switch
 from kvsim_base.units import Capacity
@@ -14,7 +13,7 @@ _GROUP = "Lower tiers"
 _VLLMS_TIER = when.PLAIN_CPU_TIER, when.VLLM_TIER_RULES
 
 
-@dataclass(frozen=True)
+@settings_group
 class TierSettings:
     cpu_capacity: Capacity | None = option(
         None, units.capacity, "Host memory that caches blocks, a replica.", _GROUP, basic=None

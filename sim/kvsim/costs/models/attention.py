@@ -1,8 +1,8 @@
 """Attention layers that store keys and values, head by head."""
 
-import dataclasses
-from dataclasses import dataclass
 from typing import ClassVar, Self
+
+from msgspec.structs import replace
 
 from kvsim.costs.cached_layers import CachedLayers, CacheKind
 from kvsim.costs.models.config import Config, is_set
@@ -10,8 +10,7 @@ from kvsim.costs.models.layer import KV_ELEMENT_BYTES, Attended, Layer, Matrix
 from kvsim.costs.models.span import Span
 
 
-@dataclass(frozen=True)
-class Attention(Layer):
+class Attention(Layer, frozen=True):
     """A layer that attends to earlier tokens."""
 
     kernels: ClassVar[int] = 7
@@ -65,8 +64,7 @@ def read_heads(config: Config) -> int:
     return config.count("num_attention_heads", "n_head", "n_heads")
 
 
-@dataclass(frozen=True)
-class GroupedQuery(Attention):
+class GroupedQuery(Attention, frozen=True):
     """Multi-head or grouped-query attention."""
 
     gate_size: int = 0
@@ -115,8 +113,7 @@ def _read_kv_heads(config: Config, heads: int) -> int:
     return config.count(*keys, default=heads, most=heads)
 
 
-@dataclass(frozen=True)
-class BlockSparse(GroupedQuery):
+class BlockSparse(GroupedQuery, frozen=True):
     """MiniMax-M3's attention. It keeps every token, and an indexer picks the blocks that a query attends to."""
 
     index_heads: int = 0
@@ -131,7 +128,7 @@ class BlockSparse(GroupedQuery):
             return sparse.count(key, default=config.count(flat_key, default=0) or None)
 
         config.get("index_local_blocks")  # they are among the picked ones
-        return dataclasses.replace(
+        return replace(
             super().read(config),
             index_heads=size("sparse_num_index_heads", "index_n_heads"),
             index_size=size("sparse_index_dim", "index_head_dim"),
@@ -155,8 +152,7 @@ class BlockSparse(GroupedQuery):
         return [Attended(Span(self.picked_tokens), self.flops_per_pair, self.key_bytes(tp, kv_dtype)), scored]
 
 
-@dataclass(frozen=True)
-class CrossAttention(GroupedQuery):
+class CrossAttention(GroupedQuery, frozen=True):
     """Attention to an image, which keeps nothing for the text."""
 
     def __str__(self) -> str:

@@ -1,16 +1,16 @@
 """What a `model_type` implies and its `config.json` does not say."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 
-@dataclass(frozen=True)
-class Family:
+
+class Family(msgspec.Struct, frozen=True):
     """The conventions of the models of one `model_type`."""
 
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: dict[str, Any] = {}
     """The values of keys that a file leaves out."""
-    nested_defaults: dict[str, Any] = field(default_factory=dict)
+    nested_defaults: dict[str, Any] = {}
     """The same, for keys that only the `text_config` of a multimodal model leaves out."""
     idle_keys: tuple[str, ...] = ()
     """Keys that change other families' geometry, and mean nothing in this one."""

@@ -1,6 +1,5 @@
 """Layers that hold weights and keep nothing of a sequence: MLPs, experts, and embeddings of a layer's own."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from kvsim.costs.models.config import Config
@@ -26,8 +25,7 @@ _SHARED_SIZE_KEYS = (
 )
 
 
-@dataclass(frozen=True)
-class Mlp(Layer):
+class Mlp(Layer, frozen=True):
     """A dense MLP."""
 
     width: int
@@ -60,8 +58,7 @@ def _is_gated(config: Config) -> bool:
     return config.family.gated_mlp and config.get("ffn_dim") is None
 
 
-@dataclass(frozen=True)
-class Experts(Mlp):
+class Experts(Mlp, frozen=True):
     """A mixture of experts, with its router and its shared experts."""
 
     kernels: ClassVar[int] = 10
@@ -113,8 +110,7 @@ class Experts(Mlp):
         return matrix.weights * self.active_experts // self.experts if matrix.role == "experts" else matrix.weights
 
 
-@dataclass(frozen=True)
-class LayerEmbedding(Layer):
+class LayerEmbedding(Layer, frozen=True):
     """An embedding that one layer adds to its result, as in the small Gemma-4 models."""
 
     width: int

@@ -1,8 +1,9 @@
 """Attention layers that store one vector for all heads, which tensor parallelism copies to every GPU."""
 
-import dataclasses
-from dataclasses import dataclass
 from typing import ClassVar, Self
+
+import msgspec
+from msgspec.structs import replace
 
 from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.models.attention import Attention, read_heads, read_span
@@ -13,8 +14,7 @@ from kvsim.costs.models.span import Span
 COMPRESSION_RATIOS = {"sliding_attention": 0, "compressed_sparse_attention": 4, "heavily_compressed_attention": 128}
 
 
-@dataclass(frozen=True)
-class Indexer:
+class Indexer(msgspec.Struct, frozen=True):
     """Scores all keys cheaply, so that a query need attend only to the best."""
 
     heads: int
@@ -29,8 +29,7 @@ class Indexer:
         return Attended(Span(stride=stride), 2 * self.heads * self.size, (self.size + 4) * tp)
 
 
-@dataclass(frozen=True)
-class Latent(Attention):
+class Latent(Attention, frozen=True):
     """Multi-head latent attention (MLA)."""
 
     kernels: ClassVar[int] = 18
@@ -76,8 +75,7 @@ class Latent(Attention):
         ]
 
 
-@dataclass(frozen=True)
-class SparseLatent(Latent):
+class SparseLatent(Latent, frozen=True):
     """MLA that keeps every token, and attends to those that an indexer picks: its own, or an earlier layer's."""
 
     picked_tokens: int = 0
@@ -86,7 +84,7 @@ class SparseLatent(Latent):
     @classmethod
     def read(cls, config: Config) -> Self:
         indexer = Indexer.read(config) if _has_indexer(config) else None
-        return dataclasses.replace(super().read(config), picked_tokens=config.count("index_topk"), indexer=indexer)
+        return replace(super().read(config), picked_tokens=config.count("index_topk"), indexer=indexer)
 
     def __str__(self) -> str:
         indexer = "own" if self.indexer else "an earlier"
@@ -122,8 +120,7 @@ def _has_indexer(config: Config) -> bool:
     return lists[0][index] in ("full", "F")
 
 
-@dataclass(frozen=True)
-class Compressed(Attention):
+class Compressed(Attention, frozen=True):
     """DeepSeek-V4's attention: a sliding window, and beyond it one vector for each `ratio` tokens."""
 
     kernels: ClassVar[int] = 18

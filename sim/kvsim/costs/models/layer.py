@@ -1,7 +1,8 @@
 """What every kind of layer can say of itself. Here attention and the MLP that follows it are two layers."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
+
+import msgspec
 
 from kvsim.costs.cached_layers import CachedLayers
 from kvsim.costs.models.span import Span
@@ -25,8 +26,7 @@ class Attended(NamedTuple):
     bytes_per_key: int
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(msgspec.Struct, frozen=True):
     """The geometry of one layer. A subclass also has `read(config)`, and prints as what it is in a few words."""
 
     kernels: ClassVar[int] = 4

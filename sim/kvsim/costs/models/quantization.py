@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from kvsim.costs.models.config import Config, Fields, is_set
 from kvsim.costs.models.layer import Layer, Matrix
@@ -37,12 +38,11 @@ _EXCLUSION_KEYS = "modules_to_not_convert", "ignored_layers", "exclude_modules",
 Rule = tuple[Literal["linear", "experts"] | Modules, Precision]
 
 
-@dataclass(frozen=True)
-class Scheme:
+class Scheme(msgspec.Struct, frozen=True):
     """Gives each matrix the precision of the first rule that is for it."""
 
     method: str = "none"
-    rules: list[Rule] = field(default_factory=list)
+    rules: list[Rule] = []
     fp8_kv: bool = False
 
     def precision(self, index: int, layer: Layer, matrix: Matrix) -> Precision:

@@ -1,7 +1,6 @@
 """Recurrent layers, which keep a state of fixed size for a sequence and nothing for a token."""
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from kvsim.costs.cached_layers import CachedLayers
@@ -13,8 +12,7 @@ from kvsim_base.errors import brief
 _STATE_ELEMENT_BYTES = {"auto": 2, "bfloat16": 2, "float16": 2, "float32": 4}
 
 
-@dataclass(frozen=True)
-class Recurrent(Layer):
+class Recurrent(Layer, frozen=True):
     """A layer whose state is a matrix for each head, and the last inputs of a convolution at 16 bits."""
 
     title: ClassVar[str] = "recurrent"
@@ -63,8 +61,7 @@ def _mamba_sizes(config: Config) -> tuple[int, int, int]:
     return state, config.count("conv_kernel", "mamba_d_conv", default=4), inner
 
 
-@dataclass(frozen=True)
-class Mamba1(Recurrent):
+class Mamba1(Recurrent, frozen=True):
     """The Mamba layer of Jamba."""
 
     title = "Mamba-1"
@@ -84,8 +81,7 @@ class Mamba1(Recurrent):
         return cls(inner, state, inner * state, _state_element_bytes(config), convolution, projections)
 
 
-@dataclass(frozen=True)
-class Mamba2(Recurrent):
+class Mamba2(Recurrent, frozen=True):
     """The Mamba layer of Nemotron-H, Bamba and Granite."""
 
     title = "Mamba-2"
@@ -116,8 +112,7 @@ class Mamba2(Recurrent):
         return super().state_bytes(tp) + 2 * max(tp - self.groups, 0) * self.group_elements
 
 
-@dataclass(frozen=True)
-class DeltaNet(Recurrent):
+class DeltaNet(Recurrent, frozen=True):
     """The gated delta net of Qwen3-Next and Qwen3.5."""
 
     title = "gated delta net"
@@ -144,8 +139,7 @@ class DeltaNet(Recurrent):
         return ("linear_attn",)
 
 
-@dataclass(frozen=True)
-class KimiDelta(Recurrent):
+class KimiDelta(Recurrent, frozen=True):
     """Kimi delta attention (KDA)."""
 
     title = "KDA"
@@ -173,8 +167,7 @@ class KimiDelta(Recurrent):
         return ("self_attn",)
 
 
-@dataclass(frozen=True)
-class Lightning(Recurrent):
+class Lightning(Recurrent, frozen=True):
     """The lightning attention of MiniMax-M1."""
 
     title = "lightning attention"

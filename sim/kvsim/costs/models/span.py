@@ -1,15 +1,14 @@
 """Which keys a query attends to, and how many (query, key) pairs a prompt makes."""
 
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kvsim_traces.trace import Column
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(msgspec.Struct, frozen=True):
     """The keys that a query attends to: one for each `stride` tokens up to itself, and at most `limit` unless 0."""
 
     limit: int = 0

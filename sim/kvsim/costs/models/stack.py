@@ -52,13 +52,17 @@ def read_stack(config: Config) -> list[list[Layer]]:
     layers = len(kinds)
     following = mlp_kinds(config, layers) if config.family.mlp_in_every_layer else [[]] * layers
     embedding = ["layer_embedding"] if config.count("hidden_size_per_layer_input", default=0) else []
-    stack = []
+    stack, read = [], dict[str, list[Layer]]()
     for index, kind in enumerate(kinds):
         searched, absent = _searched_block(config, index, layers)
         own = _own_fields(config, index)
         overrides = _sizes_of_kind(config, kind) | _sizes_at(config, index, layers) | searched | own.stated
         names = [name for name in (kind, *following[index], *embedding) if name not in absent]
-        stack.append([LAYER_KINDS[name](config.of_layer(index, name, overrides)) for name in names])
+        # Most layers repeat an earlier one. Only an indexer depends on its layer's place in another way.
+        key = repr((names, overrides, index if config.peek("index_topk") else None))
+        if key not in read:
+            read[key] = [LAYER_KINDS[name](config.of_layer(index, name, overrides)) for name in names]
+        stack.append(read[key])
         if unused := [key for key in own.unused() if not config.has_used(key)]:
             raise own.error(f"{brief(unused[0])} is not modelled; remove it to take the layer as the others")
     return stack

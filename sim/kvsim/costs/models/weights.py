@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from kvsim.costs.models.layer import Layer, Matrix
 from kvsim.costs.models.quantization import Scheme
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(msgspec.Struct, frozen=True):
     """The weights of all layers, without the embeddings and the output head."""
 
     shared: int

@@ -1,6 +1,5 @@
 """Which kernels time each kind of layer. A new kind is a class and an entry in `PARTS`, or else one in `STAND_INS`."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -48,7 +47,7 @@ PARTS: dict[type[Layer], Callable[[Any, Share], Part]] = {
 
 def _as(kind: type[Layer]) -> Callable[[Layer], Layer]:
     """Keeps those fields of a layer that a simpler kind has too."""
-    return lambda layer: kind(**{field.name: getattr(layer, field.name) for field in dataclasses.fields(kind)})
+    return lambda layer: kind(**{name: getattr(layer, name) for name in kind.__struct_fields__})
 
 
 def _as_mlp(layer: CrossAttention | LayerEmbedding) -> Layer:

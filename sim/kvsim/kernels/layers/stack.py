@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from kvsim.costs.model import Model
@@ -98,7 +99,7 @@ class Stack:
         if most is None or layer.weights <= most * self.share.tp:
             return layer, slices
         if isinstance(layer, Experts):
-            layer = dataclasses.replace(layer, experts=min(layer.experts, 2 * layer.active_experts))
+            layer = replace(layer, experts=min(layer.experts, 2 * layer.active_experts))
         while layer.weights > most * (ways := self.share.tp * slices) and layer.splits_over(2 * ways):
             if isinstance(layer, Mlp) and layer.inner_size < 64 * ways:
                 break
