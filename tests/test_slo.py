@@ -136,3 +136,12 @@ def test_a_chosen_fleet_is_shown_alone():
     assert "4 replicas" in kvsim.compare(trace, "lru", **SERIAL)._repr_html_()
     assert "same comparison" not in repr(kvsim.compare(trace, "lru", replicas=1, **SERIAL))
     assert len(rows_of(trace, **SERIAL)) == 1
+
+
+def test_load_names_the_code_that_fails():
+    class Broken(kvsim.Router):
+        def route(self, request, replicas):
+            raise ValueError("no route")
+
+    with pytest.raises(kvsim.InputError, match="ValueError: no route"):
+        rows_of(trace_of(steady(30, 20)), load=0.7, replicas=2, router=Broken, jobs=1)

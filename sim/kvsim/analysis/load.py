@@ -24,19 +24,18 @@ _NO_HIGHEST_RATE = {
 def at_their_loads(sweep: Sweep, points: list[Point]) -> list[Point]:
     """Gives each point that has a `load` the speedup that it stands for."""
     loaded = [point for point in points if isinstance(point, Scenario) and _has_load(point.settings)]
-    references = {_key(reference): reference for reference in (_under_lru(point.settings) for point in loaded)}
-    searches = [highest_speedup(settings, stride=3) for settings in references.values()]
-    found = side_by_side(partial(_keep_up, sweep, "Finding the highest rate"), searches)
-    highest = dict(zip(references, found, strict=True))
-    if len(rates := sorted(set(found) - _NO_HIGHEST_RATE.keys())) == 1:
+    references = {_key(one): one for one in (_under_lru(point.settings) for point in loaded)}
+    highest, errors = _highest_speedups(sweep, references)
+    if len(rates := sorted(set(highest.values()) - _NO_HIGHEST_RATE.keys())) == 1:
         sweep.notes.append(Note(f"Under LRU this setup sustains arrivals up to --speedup {rates[0]:g}."))
     elif rates:
         sweep.notes.append(Note("--load is a share of each setup's own highest rate, so the rows differ in speedup."))
 
     def scaled(settings: Settings) -> Point:
-        speedup = highest[_key(_under_lru(settings))]
+        key = _key(_under_lru(settings))
+        speedup = highest[key]
         if speedup in _NO_HIGHEST_RATE:
-            return Impossible(settings, _NO_HIGHEST_RATE[speedup])
+            return Impossible(settings, errors.get(key, _NO_HIGHEST_RATE[speedup]))
         return resolve(settings.changed(speedup=f"{speedup * (settings.load or 1):.3g}"))
 
     return [scaled(point.settings) if point in loaded else point for point in points]
@@ -51,15 +50,30 @@ def at_its_load(sweep: Sweep, settings: Settings) -> Settings:
 
 def on_a_fleet_that_fits(sweep: Sweep, study: Study) -> Study | None:
     """Repeats a study on the fewest replicas that carry its trace with room to spare, in each of its setups."""
-    references = {_key(one): one for one in (_under_lru(result.settings) for result in study.succeeded)}
+    references = {repr(one.plain()): one for one in (_under_lru(result.settings) for result in study.succeeded)}
     busier = [one.changed(speedup=one.speedup / COMFORTABLE_LOAD) for one in references.values()]
     searches = [fewest_replicas(settings, _FLEETS) for settings in busier]
-    counts = side_by_side(partial(_keep_up, sweep, "Finding a fleet that fits"), searches)
+    counts = side_by_side(partial(_fit, sweep), searches)
     if None in counts:
         return None
     points = [resolve(result.settings.changed(replicas=max(filter(None, counts)))) for result in study.succeeded]
     fitting = Study(study.whole_trace, run_points(sweep, points, "Simulating a fleet that fits"), goals=study.goals)
     return fitting if fitting.succeeded else None
+
+
+def _highest_speedups(sweep: Sweep, references: dict[str, Settings]) -> tuple[dict[str, float], dict[str, str]]:
+    """Returns the highest speedup of each setup, and the first error of those whose simulations fail."""
+    errors: dict[str, str] = {}
+
+    def keep_up(tried: list[Settings]) -> list[bool]:
+        rows = run_points(sweep, list(map(resolve, tried)), "Finding the highest rate")
+        for row in rows:
+            if row.error:
+                errors.setdefault(_key(row.settings), row.error)
+        return list(map(_keeps_up, rows))
+
+    found = side_by_side(keep_up, [highest_speedup(settings, stride=3) for settings in references.values()])
+    return dict(zip(references, found, strict=True)), errors
 
 
 def _has_load(settings: Settings) -> bool:
@@ -71,9 +85,13 @@ def _under_lru(settings: Settings) -> Settings:
 
 
 def _key(settings: Settings) -> str:
-    return repr(settings.plain())
+    """Tells setups apart, whatever their rate."""
+    return repr(settings.plain() | {"speedup": None})
 
 
-def _keep_up(sweep: Sweep, label: str, tried: list[Settings]) -> list[bool]:
-    rows = run_points(sweep, list(map(resolve, tried)), label)
-    return [isinstance(row, Result) and row.error is None and not row.is_overloaded for row in rows]
+def _fit(sweep: Sweep, tried: list[Settings]) -> list[bool]:
+    return list(map(_keeps_up, run_points(sweep, list(map(resolve, tried)), "Finding a fleet that fits")))
+
+
+def _keeps_up(row: Result | Impossible) -> bool:
+    return isinstance(row, Result) and row.error is None and not row.is_overloaded
