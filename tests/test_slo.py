@@ -69,6 +69,7 @@ def test_every_figure_of_a_row_can_be_a_target():
         ({"slo": "hit_rate=40"}, "0.4 or 40%"),
         ({"slo": "ttft_p99_ms=1,ttft_p99_ms=2"}, "two limits"),
         ({"slo": "ttft_p99_ms=1", "mode": "sequential"}, "--mode serving"),
+        ({"slo": "cost_per_hour=9"}, "give --price"),
         ({"price": "h200=3"}, "add h100=PRICE"),
         ({"price": "h100=-1"}, "expected a number"),
         ({"price": "ram=1"}, "cpu_gib"),
@@ -145,3 +146,9 @@ def test_load_names_the_code_that_fails():
 
     with pytest.raises(kvsim.InputError, match="ValueError: no route"):
         rows_of(trace_of(steady(30, 20)), load=0.7, replicas=2, router=Broken, jobs=1)
+
+
+def test_a_setup_without_a_tier_or_a_fleet_meets_the_targets_on_them():
+    trace, slo = trace_of([row([1, 2]), row([1, 3])]), "gpu_hit_tokens=16,swap_in_bytes=0,replica_imbalance=1.5"
+    found = rows_of(trace, mode="sequential", cpu_capacity=["none", "1GiB"], slo=slo)
+    assert [one["slo_missed"] for one in found] == [[], []]

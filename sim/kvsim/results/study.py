@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from kvsim.config.version import VERSION
-from kvsim.deployment.tiers import TIERS
+from kvsim.results.goals.figures import implied_figures
 from kvsim.results.goals.goals import NO_GOALS, Goals
 from kvsim.results.hints import derived_hints, hint_warnings
 from kvsim.results.summaries.trace import notes_of
@@ -19,10 +19,6 @@ from kvsim_traces.inspection import describe
 from kvsim_traces.trace import Column, Trace
 
 SCHEMA = 1
-_TIER_KEYS = [
-    *(f"{tier.name}_hit_tokens" for tier in TIERS),
-    *(f"{link}_bytes" for tier in TIERS for link in tier.link_names),
-]
 
 
 class Study:
@@ -83,8 +79,8 @@ class Study:
         rows = list(map(self.row, self.points))
         if any("gpu_hit_tokens" in row for row in rows):  # beside rows with tiers, those without have zeros
             for row in rows:
-                if "gpu_hit_tokens" not in row and "error" not in row:
-                    row |= {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TIER_KEYS, 0)
+                if "error" not in row:
+                    row |= implied_figures(row, ["gpu_hit_tokens"])
         return rows
 
     def add_split(self, split: Split, ceiling_tokens: Callable[[Result], Column]) -> None:

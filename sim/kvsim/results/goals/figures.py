@@ -1,6 +1,8 @@
 """The keys of a result that a target or a limit can name, and which way each is better."""
 
 import re
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from kvsim.deployment.tiers import TIERS
 from kvsim_base.errors import unknown
@@ -10,6 +12,7 @@ TIME = re.compile(r"(ttft|queue|tpot|e2e)_(?:mean|p(100|[1-9]\d?(?:\.\d{1,3})?))
 """A time that each request has, and a percentile of it or its mean."""
 _TIMES = "ttft", "tpot", "queue", "decode_queue", "transfer"
 _LINKS = [link for tier in TIERS for link in tier.link_names]
+_TIER_FIGURES = [*(f"{tier.name}_hit_tokens" for tier in TIERS), *(f"{link}_bytes" for link in _LINKS)]
 _MORE_IS_BETTER = [
     *("hit_rate", "ceiling_hit_rate", "hit_tokens", "flops_saved", "resumed_hit_tokens", "prefetched_tokens"),
     *("requests_per_s", "output_tokens_per_s", "goodput_requests_per_s", "slo_attainment", "sessions_per_hour"),
@@ -22,15 +25,8 @@ _LESS_IS_BETTER = [
     *("session_mean_s", "session_p50_s", "session_p99_s"),
     *("unservable", "preemptions", "swaps", "recomputed_tokens", "hit_tokens_lost", "evicted_blocks"),
     *("steps", "peak_blocks", "peak_running", "mean_blocks", "mean_running", "replica_imbalance"),
-    *(
-        "capacity_blocks",
-        "capacity_bytes",
-        "prefill_capacity_bytes",
-        "gpus",
-        "cost_per_hour",
-        "sent_bytes",
-        "network_link_use",
-    ),
+    *("capacity_blocks", "capacity_bytes", "prefill_capacity_bytes", "gpus", "cost_per_hour"),
+    *("sent_bytes", "network_link_use"),
     *(f"{link}_{figure}" for link in _LINKS for figure in ("bytes", "link_use")),
     *(f"{tier.name}_break_even_tokens" for tier in TIERS),
 ]
@@ -43,6 +39,17 @@ def metric_name(given: str) -> str:
     if name not in METRICS and not TIME.fullmatch(name):
         raise unknown("metric", given.strip(), METRICS, "another percentile, such as ttft_p90_ms or e2e_p95_ms")
     return name
+
+
+def implied_figures(row: Mapping[str, Any], wanted: Collection[str]) -> dict[str, float]:
+    """Gives wanted figures that a row lacks only because it has one replica, or no lower tier."""
+    of_tiers = {"gpu_hit_tokens": row["hit_tokens"]} | dict.fromkeys(_TIER_FIGURES, 0)
+    implied: dict[str, float] = {}
+    if "gpu_hit_tokens" not in row and not of_tiers.keys().isdisjoint(wanted):
+        implied |= of_tiers
+    if "replica_imbalance" not in row and "replica_imbalance" in wanted:
+        implied["replica_imbalance"] = 1.0
+    return implied
 
 
 def more_is_better(metric: str) -> bool:

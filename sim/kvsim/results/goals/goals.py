@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvsim.config.settings import Settings
-from kvsim.results.goals.figures import TIME
+from kvsim.results.goals.figures import TIME, implied_figures
 from kvsim.results.goals.prices import Prices, read_prices, tier_gib
 from kvsim.results.goals.slo import Slo, read_slo
 from kvsim.simulation.metrics import first_counted
@@ -30,6 +30,8 @@ class Goals:
         timed = [target.metric for target in (self.slo.targets if self.slo else ()) if TIME.fullmatch(target.metric)]
         if timed and all(settings.mode == "sequential" for settings in grid):
             raise InputError(f"--slo {timed[0]} is a time, and sequential mode has none; pass --mode serving")
+        if self.slo and not self.price and any(target.metric == "cost_per_hour" for target in self.slo.targets):
+            raise InputError("--slo cost_per_hour needs prices; give --price, as in --price h100=2.5")
         if self.price:
             for gpu in {settings.gpu for settings in grid}:
                 self.price.of_gpu(gpu)
@@ -53,10 +55,16 @@ class Goals:
         money = {"cost_per_hour": self.price.cost_per_hour(scenario)} if self.price else {}
         return {"gpus": scenario.settings.gpu_count} | money
 
+    def fits_budget(self, scenario: Scenario) -> bool:
+        """Tells whether it meets the targets on its cost, which need no simulation."""
+        costs, targets = self.costs(scenario), self.slo.targets if self.slo else ()
+        return all(target.is_met_by(costs[target.metric]) for target in targets if target.metric in costs)
+
     def row(self, trace: Trace, result: Result) -> dict[str, Any]:
         """Returns a result's figures, with its cost and its standing against the targets."""
         row = result.flat() | (self.costs(result.scenario) if self.slo or self.price else {})
         if self.slo and result.error is None:
+            row |= implied_figures(row, [target.metric for target in self.slo.targets])
             row |= self.slo.judge(row, counted_times(trace, result))
         return row
 

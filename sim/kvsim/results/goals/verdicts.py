@@ -35,7 +35,7 @@ def verdict_line(slo: Slo, row: Document) -> str:
 
 def _miss(target: Target, value: float | None) -> str:
     if value is None:
-        return f"there is no {metric_title(target.metric)}"
+        return f"{metric_title(target.metric)} has no value"
     if target.metric == "unservable":
         return f"{value:,} of the requests can never fit the pool"
     return f"{metric_title(target.metric)} is {format_metric(target.metric, value)}, not {_limit(target)}"

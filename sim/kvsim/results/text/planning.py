@@ -39,7 +39,7 @@ def _deployment(row: Document, document: Document) -> str:
         groups.insert(0, _group(prefills, "prefill ", prefill_ranks, row["gpu"]))
     parts = [" and ".join(groups), f"policy {row['policy']}"]
     parts += [f"router {row['router']}"] if (prefills or row["replicas"]) * row["dp"] > 1 else []
-    parts += [f"{row['cpu_capacity']} of host memory"] if row.get("cpu_hit_tokens") is not None else []
+    parts += [f"{row['cpu_capacity']} of host memory"] if row["cpu_capacity"] else []
     others = [name for name, values in searched.items() if len(values) > 1 and name not in ALWAYS_NAMED]
     parts += [f"{name.replace('_', ' ')} {row[name]}" for name in others]
     return f"{_cost(row)}: {', '.join(parts)}"
