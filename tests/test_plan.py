@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import kvsim
-from helpers import cli, random_rows, random_scheduler, row, seeds, trace_of, write_rows
+from helpers import random_rows, random_scheduler, row, seeds, trace_of, write_rows
 from kvsim.analysis.planning import cheapest, planner, screening
 from kvsim.results.goals.slo import read_slo
 
@@ -30,15 +30,15 @@ def large_grid_rules(monkeypatch):
     monkeypatch.setattr(screening, "_FEWEST_REQUESTS", 1)
 
 
-def test_a_plan_on_paper_replays_and_one_replica_fewer_misses(tmp_path):
+def test_a_plan_on_paper_replays_and_one_replica_fewer_misses(kvsim_cli, tmp_path):
     write_rows(tmp_path / "t.jsonl", STEADY)
     flags = "--trace-block-size", 16, "--step-ms", 10, "--max-num-seqs", 1, "--no-async-scheduling"
     asked = "--slo", "ttft_p99_ms=20", "--max-replicas", 40, "--price", "h100=2.5", "--format", "json"
-    found = json.loads(cli("plan", "t.jsonl", *flags, *asked, "--save-baseline", "base.json", cwd=tmp_path).stdout)
+    found = json.loads(kvsim_cli("plan", "t.jsonl", *flags, *asked, "--save-baseline", "base.json").out)
     assert (found["best"]["replicas"], found["best"]["cost_per_hour"], found["nearest_miss"]) == (3, 7.5, None)
     assert found["max_load"]["requests_per_s"] == pytest.approx(30, 0.04)
-    replay = cli(*shlex.split(found["command"])[1:], "--replicas", 2, "--format", "json", cwd=tmp_path)
-    three, two = json.loads(replay.stdout)["results"]
+    replay = kvsim_cli(*shlex.split(found["command"])[1:], "--replicas", 2, "--format", "json")
+    three, two = json.loads(replay.out)["results"]
     assert (three["ttft_p99_ms"], three["slo_met"], two["slo_met"]) == (found["best"]["ttft_p99_ms"], True, False)
     assert kvsim.check(tmp_path / "base.json")
 
@@ -56,6 +56,18 @@ def test_a_search_that_was_cut_short_says_so(large_grid_rules, monkeypatch):
     setup = {"step_ms": 10, "max_num_batched_tokens": 32, "slo": "ttft_p50_ms=30", "capacity": "64blocks"}
     assert "--exhaustive tries them too" in kvsim.plan(in_turn(7), max_replicas=12, **setup).answer
     assert kvsim.plan(in_turn(7), max_replicas=12, exhaustive=True, **setup).best["replicas"] == 7
+
+
+def test_a_budget_does_not_hide_the_fleets_within_it(large_grid_rules, monkeypatch):
+    monkeypatch.setattr(planner, "_SPARE_REQUESTS", 0)
+    found = kvsim.plan(trace_of(STEADY), slo="ttft_p99_ms=20,cost_per_hour=10", price="gpu=2", **SERIAL).to_dict()
+    assert (found["best"]["replicas"], found["untried"]) == (3, 1)
+
+
+def test_a_fleet_that_is_tried_only_to_explain_a_miss_can_be_the_answer(large_grid_rules, monkeypatch):
+    monkeypatch.setattr(planner, "_SPARE_REQUESTS", 0)
+    setup = {"step_ms": 10, "max_num_batched_tokens": 32, "slo": "ttft_p50_ms=30", "capacity": "64blocks"}
+    assert kvsim.plan(in_turn(7), max_replicas=13, **setup).best["replicas"] == 7
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -109,6 +121,21 @@ def test_savings_count_from_lru_and_the_future_is_not_for_sale():
     assert "mru saves 4 GPUs" in found.answer
 
 
+@pytest.mark.parametrize(
+    "foresight",
+    [
+        {"policy": "resume-time", "hints": ["none", "resume"], "capacity": "64blocks"},
+        {"cpu_policy": ["lru", "belady"], "cpu_capacity": "64blocks", "capacity": "21blocks"},
+    ],
+)
+def test_nor_is_the_future_for_sale_through_hints_or_a_tier(foresight):
+    prompts = [[100 * one + block for block in range(20)] for one in range(5)]
+    trace = trace_of([row(prompts[at % 5], at=60 * at, session_id=at % 5) for at in range(30)])
+    found = kvsim.plan(trace, mode="sequential", slo="hit_rate=20%", max_replicas=5, jobs=1, **foresight)
+    needed = {one["is_online"]: one["best"]["replicas"] for one in found.to_dict()["savings"]}
+    assert needed[False] == 1 < found.best["replicas"] == needed[True]
+
+
 def test_the_margin_allows_for_the_measured_error():
     trace, setup = trace_of(STEADY), {"max_num_seqs": 1, "max_replicas": 6}
     (row,) = kvsim.compare(trace, "lru", replicas=2, max_num_seqs=1).to_dict()["results"]
@@ -125,6 +152,9 @@ def test_the_margin_allows_for_the_measured_error():
     [
         ({"slo": "ttft_p99_ms=20", "max_replicas": 2}, "raise --max-replicas"),
         ({"slo": "ttft_p99_ms=5", "max_replicas": 8}, "TTFT p99 is 10.0 ms, not at most 5.0 ms. More replicas do not"),
+        ({"slo": "ttft_p99_ms=20,gpus=2", "max_replicas": 4}, "gpus is 3, not at most 2. Raise that limit"),
+        ({"slo": "ttft_p99_ms=20,gpus=2"}, "over the budget"),
+        ({"slo": "hit_rate=10%", "max_replicas": 2}, "unlimited cache reaches only 0.00%"),
         ({"slo": "ttft_p99_ms=20", "max_replicas": 2, "capacity": "1blocks"}, "needs more memory"),
     ],
 )

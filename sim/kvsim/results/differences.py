@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kvsim.results.hints import derived_hints
+from kvsim.results.hints import knows_the_future
 from kvsim.results.study import Study
 from kvsim.results.text.captions import Document
 from kvsim.simulation.metrics import first_counted
@@ -77,8 +77,8 @@ def is_offline(result: Result) -> bool:
 
 
 def is_online(result: Result) -> bool:
-    """Whether a server could get this result: neither its policy nor its hints know the future."""
-    return not is_offline(result) and not derived_hints(result.settings)
+    """Whether a server could get this result."""
+    return not knows_the_future(result.settings)
 
 
 def by_setup(study: Study) -> list[list[Result]]:

@@ -1,4 +1,4 @@
-"""Which rows go by hints, and what a user should be told of that."""
+"""Which rows go by hints or know the future, and what a user should be told of that."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,7 +6,7 @@ from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin
 from kvsim.config.settings import Settings
 from kvsim_base.notes import Note, warning
-from kvsim_policies.contract import Policy, hook
+from kvsim_policies.contract import OfflinePolicy, Policy, hook
 from kvsim_traces.attributes import HINTS
 from kvsim_traces.trace import Trace
 
@@ -16,6 +16,12 @@ _READERS = "resume-time reads resume_in_s and is_last_turn, and retention reads 
 def derived_hints(settings: Settings) -> str | None:
     """Names the hints from the future that may have changed a row's result. Such a row is no online result."""
     return str(settings.hints) if settings.hints and _may_read(settings, settings.hints.attributes) else None
+
+
+def knows_the_future(settings: Settings) -> bool:
+    """Tells whether no server could run this, as a policy of some tier or its hints know the requests to come."""
+    is_offline = any(isinstance(plugin.prototype, OfflinePolicy) for plugin in _policies(settings))
+    return is_offline or derived_hints(settings) is not None
 
 
 def hint_warnings(trace: Trace, grid: Sequence[Settings]) -> list[Note]:

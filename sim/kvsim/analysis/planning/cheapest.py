@@ -23,6 +23,7 @@ class CheapestSearch:
         self._trials = trials
         self.setups = setups
         self.candidates = sorted((one for setup in setups for one in setup), key=lambda one: one.rank)
+        self._in_budget = {one for one in self.candidates if trials.goals.fits_budget(one.scenario)}
         self.progress = 0.0
 
     def run(self, spare_requests: float) -> None:
@@ -32,6 +33,8 @@ class CheapestSearch:
         side_by_side(self._trials.meet, map(self._bisection, self.setups), _AT_ONCE)
         self._try_the_rest(spare_requests)
         self._trials.finish(self._neighbours())
+        if self.best is None and (nearest := nearest_miss(self._trials, self.candidates)):
+            self._trials.finish([self.half_of(nearest)])  # to tell whether more replicas help
         while (best := self.best) and (smaller := self.next_smaller(best)) and smaller.result is None:
             self._trials.finish([smaller])  # whatever was skipped, one replica fewer is seen to miss
         self.progress = 1
@@ -42,7 +45,7 @@ class CheapestSearch:
 
     def untried(self) -> list[Candidate]:
         """Lists those that could still beat the best, from the cheapest up."""
-        return self._affordable(one for one in self.candidates if one.meets is None)
+        return self._promising(one for one in self.candidates if one.meets is None)
 
     def setup_of(self, candidate: Candidate) -> list[Candidate]:
         return next(setup for setup in self.setups if candidate in setup)
@@ -51,10 +54,19 @@ class CheapestSearch:
         setup = self.setup_of(candidate)
         return None if candidate is setup[0] else setup[setup.index(candidate) - 1]
 
+    def half_of(self, candidate: Candidate) -> Candidate:
+        """Returns the one that lies halfway between this and the smallest of its setup."""
+        setup = self.setup_of(candidate)
+        return setup[setup.index(candidate) // 2]
+
+    def largest_in_budget(self, setup: list[Candidate]) -> Candidate:
+        """It is the smallest if all cost more than the targets allow."""
+        return next((one for one in reversed(setup) if one in self._in_budget), setup[0])
+
     def _bisection(self, setup: list[Candidate]) -> Generator[Candidate, bool, None]:
         """Starts from the largest that could be the best, since most setups miss there and need no second try."""
         too_few, enough = 0, math.inf
-        while left := self._affordable(one for one in setup if too_few < one.settings.replicas < enough):
+        while left := self._promising(one for one in setup if too_few < one.settings.replicas < enough):
             tried = left[-1] if enough == math.inf else left[len(left) // 2]
             if (yield tried):
                 enough = tried.settings.replicas
@@ -71,13 +83,14 @@ class CheapestSearch:
     def _neighbours(self) -> list[Candidate]:
         """Chooses what else a buyer would see: sizes around the best, or else each setup at its largest."""
         if (best := self.best) is None:
-            return [setup[-1] for setup in self.setups]
+            return list(map(self.largest_in_budget, self.setups))
         sizes = [multiple * best.settings.replicas for multiple in _NEIGHBOURS]
         return [min(self.setup_of(best), key=lambda one: abs(one.settings.replicas - size)) for size in sizes]
 
-    def _affordable(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+    def _promising(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Keeps those that the budget allows, and that cost no more than the best so far."""
         best = self.best
-        return [one for one in candidates if best is None or one.rank <= best.rank]
+        return [one for one in candidates if one in self._in_budget and (best is None or one.rank <= best.rank)]
 
 
 def cheapest(trials: Trials, candidates: Iterable[Candidate]) -> Candidate | None:
@@ -87,3 +100,9 @@ def cheapest(trials: Trials, candidates: Iterable[Candidate]) -> Candidate | Non
         return one.rank, type(one.settings.policy.prototype) is not Lru, trials.slo.shortfall(one.row)
 
     return min((one for one in candidates if one.meets), key=order, default=None)
+
+
+def nearest_miss(trials: Trials, candidates: Iterable[Candidate]) -> Candidate | None:
+    """Of those that were simulated to the end, returns the one that is least beyond the targets."""
+    finished = (one for one in candidates if one.row)
+    return min(finished, key=lambda one: (trials.slo.shortfall(one.row), one.rank), default=None)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kvsim.analysis.planning.cheapest import CheapestSearch
-from kvsim.analysis.planning.findings import PlanFindings
+from kvsim.analysis.planning.findings import Entrant, PlanFindings
 from kvsim.analysis.planning.headroom import highest_loads, margin
 from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.analysis.points import resolve
 from kvsim.config.settings import Settings
 from kvsim.results.goals.goals import Goals
+from kvsim.results.hints import knows_the_future
 from kvsim.results.study import Study
 from kvsim.results.text.command import Values, values_in
 from kvsim.simulation.scenario import Scenario
@@ -19,7 +20,6 @@ from kvsim.sweep import Sweep, plugin_warnings
 from kvsim_base.notes import Note, warning
 from kvsim_base.options import integer, option, switch
 from kvsim_base.progress import ProgressMeter
-from kvsim_policies.contract import OfflinePolicy
 from kvsim_policies.lru import Lru
 
 _SPARE_REQUESTS = 250_000  # that each policy may simulate on deployments that bisection skipped
@@ -39,17 +39,18 @@ class Planner:
         self._trials = Trials(sweep, goals, setups[0], self._show_progress)
         self._searched: Values = values_in(setups) | {"replicas": list(counts)}
         self._notes: list[Note] = [*sweep.notes, *plugin_warnings(setups)]
-        by_policy = {label: [one for one in setups if str(one.policy) == label] for label in self._searched["policy"]}
-        self._searches = {label: self._search_of(of_policy, counts) for label, of_policy in by_policy.items()}
-        online = [
-            label for label, (one, *_) in by_policy.items() if not isinstance(one.policy.prototype, OfflinePolicy)
-        ]
-        self._contenders = [self._searches[label] for label in online or by_policy]
-        """The searches that the plan may choose from."""
-        self._lru = next((str(one.policy) for one in setups if type(one.policy.prototype) is Lru), "lru")
-        if self._lru not in self._searches:  # savings are counted from it
-            first = next(iter(by_policy.values()))
-            self._searches[self._lru] = self._search_of([one.changed(policy="lru") for one in first], counts)
+        entered: dict[Entrant, list[Settings]] = {}
+        for setup in setups:
+            entered.setdefault(_entrant(setup), []).append(setup)
+        self._contenders = [entrant for entrant in entered if entrant.is_online] or list(entered)
+        """The plan chooses from these. It buys no knowledge of the future, unless all that was asked for has it."""
+        if not any(_is_lru(one) for one in setups):  # savings are counted from it
+            for setup in entered[self._contenders[0]]:
+                under_lru = setup.changed(policy="lru")
+                entered.setdefault(_entrant(under_lru), []).append(under_lru)
+        lrus = [entrant for entrant, (first, *_) in entered.items() if _is_lru(first)]
+        self._lru = max(lrus, key=lambda entrant: entrant.is_online)
+        self._searches = {entrant: self._search_of(its_setups, counts) for entrant, its_setups in entered.items()}
 
     def plan(self, options: PlanOptions) -> Study:
         trials = self._trials
@@ -75,3 +76,11 @@ class Planner:
         """The last tenth is for the margin and the loads."""
         shares = [search.progress for search in self._searches.values()]
         self._meter.update(0.9 * sum(shares) / len(shares))
+
+
+def _entrant(settings: Settings) -> Entrant:
+    return Entrant(str(settings.policy), is_online=not knows_the_future(settings))
+
+
+def _is_lru(settings: Settings) -> bool:
+    return type(settings.policy.prototype) is Lru

@@ -80,17 +80,16 @@ def _savings(document: Document) -> list[str]:
 
 
 def _saving(one: Document, lru: Document) -> str:
-    if one["best"] is None:
-        return f"{one['policy']} meets the targets on no deployment that was tried."
     name = one["policy"] if one["is_online"] else f"{one['policy']}, which knows the future,"
+    if one["best"] is None:
+        return f"{name} meets the targets on no deployment that was tried."
     if lru["best"] is None:
         return f"{name} meets the targets with {_cost(one['best'])}, and LRU on no deployment that was tried."
     is_money = "saved_cost_per_hour" in one
     saved = one["saved_cost_per_hour" if is_money else "saved_gpus"]
     if saved:
-        change = (
-            f"{'saves' if saved > 0 else 'costs'} {format_cost(abs(saved), is_money)}{'' if saved > 0 else ' more'}"
-        )
+        amount = format_cost(abs(saved), is_money)
+        change = f"saves {amount}" if saved > 0 else f"costs {amount} more"
         return f"Against LRU, {name} {change}: it needs {_cost(one['best'])}, and LRU {_cost(lru['best'])}."
     gain = one["max_load"]["speedup"] / lru["max_load"]["speedup"] - 1 if one["max_load"] and lru["max_load"] else 0
     room = f", and takes {abs(gain):.0%} {'more' if gain > 0 else 'less'} traffic" if abs(gain) >= _NOTICEABLE else ""
