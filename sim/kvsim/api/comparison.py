@@ -15,7 +15,7 @@ from kvsim.results.text import tables
 from kvsim.simulation.metrics import NS_PER_MS
 from kvsim.simulation.result import Result
 from kvsim.simulation.split import shown_attributes
-from kvsim.sweep import Sweep, SweepOptions, resumable
+from kvsim.sweep import Sweep, SweepOptions, in_forks, resumable
 from kvsim_base.files import check_writable, write_text
 from kvsim_traces.attributes import ABSENT, Attribute
 
@@ -95,7 +95,7 @@ class Comparison:
         check_writable(path, self._inputs)
         self._add_fitting()
         conclusions = conclude(self._study, Sweep(self._study.whole_trace, self._running))
-        write_text(path, render_report(self._study, conclusions))
+        write_text(path, render_report(self._study, conclusions, functools.partial(in_forks, jobs=self._running.jobs)))
 
     def save_baseline(self, path: Path) -> None:
         """Stores the settings and the results for `check`."""

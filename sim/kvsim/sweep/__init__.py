@@ -3,5 +3,6 @@
 from kvsim.sweep.journal import resumable
 from kvsim.sweep.options import SWEEP_OPTIONS, SweepOptions
 from kvsim.sweep.sweep import Sweep, plugin_warnings
+from kvsim.sweep.workers import in_forks
 
-__all__ = ["SWEEP_OPTIONS", "Sweep", "SweepOptions", "plugin_warnings", "resumable"]
+__all__ = ["SWEEP_OPTIONS", "Sweep", "SweepOptions", "in_forks", "plugin_warnings", "resumable"]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import os
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -61,7 +60,7 @@ class Sweep:
         if self.running.dask or self._executor is not None:
             yield from clusters.on_cluster(self.runner.trace, todo, self._executor or self.running.dask)
             return
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = workers.cores()
         left = dict(todo)
         if (jobs or 1) == 1 or len(todo) == 1:
             most_s = workers.PAYS_FROM_S if jobs is None and cores > 1 else math.inf

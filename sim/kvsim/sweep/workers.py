@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kvsim.simulation.result import Failure, Result
 from kvsim.simulation.scenario import Scenario
@@ -20,7 +20,21 @@ _FORKS = sys.platform == "linux"
 _IN_SCRIPT = Path(getattr(sys.modules["__main__"], "__file__", "kvsim")).stem not in ("kvsim", "__main__")
 PAYS_FROM_S = 0.15 if _FORKS else float("inf") if _IN_SCRIPT else 3.0
 """How long a sweep must be for workers to be worth starting."""
-_inherited: list[Runner] = []  # in a worker: its parent's runner
+_inherited: list[Any] = []  # in a worker: what its parent gave it to work on
+T = TypeVar("T")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_forks(works: Sequence[Callable[[], T]], jobs: int | None) -> list[T]:
+    """Calls each function, on all cores where workers can inherit them. Only what they return need be picklable."""
+    count = min(jobs or cores(), len(works))
+    if not _FORKS or count < 2:
+        return [work() for work in works]
+    with _pool(count, works) as pool:
+        return list(pool.map(_call, range(len(works))))
 
 
 def on_cores(runner: Runner, todo: dict[int, Scenario], jobs: int) -> Finishing:
@@ -47,13 +61,13 @@ def on_cores(runner: Runner, todo: dict[int, Scenario], jobs: int) -> Finishing:
 
 
 @contextlib.contextmanager
-def _pool(count: int, runner: Runner) -> Iterator[Any]:
+def _pool(count: int, inherited: object) -> Iterator[Any]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
     context = multiprocessing.get_context("fork" if _FORKS else "spawn")
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(count, context, _start_worker, (runner,)) as pool:
+    with ProcessPoolExecutor(count, context, _start_worker, (inherited,)) as pool:
         try:
             yield pool
         except BaseException:  # above all Ctrl-C, which must not wait for the simulations under way
@@ -62,7 +76,7 @@ def _pool(count: int, runner: Runner) -> Iterator[Any]:
             raise
 
 
-def _start_worker(runner: Runner) -> None:
+def _start_worker(inherited: object) -> None:
     """Makes a worker leave Ctrl-C to its parent, and end when its parent does."""
     import multiprocessing
 
@@ -72,10 +86,14 @@ def _start_worker(runner: Runner) -> None:
         parent.join()
         os._exit(1)
 
-    _inherited.append(runner)
+    _inherited.append(inherited)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
 
 def _perform(task: Task) -> Result | Failure:
     return perform(_inherited[0], task)
+
+
+def _call(index: int) -> object:
+    return _inherited[0][index]()

@@ -1,6 +1,10 @@
 """The HTML report: one file, with its plots inside, that starts with the answer."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from kvsim.results import differences
 from kvsim.results.differences import Conclusions, Difference
@@ -26,20 +30,28 @@ _EXPLAINED = {
 }
 
 
-def render_report(asked: Study, conclusions: Conclusions) -> str:
-    """Where a fleet that fits stands in for the one asked for, all but the first table is about that fleet."""
+def render_report(
+    asked: Study, conclusions: Conclusions, call_all: Callable[[list[Callable[[], Any]]], list[Any]]
+) -> str:
+    """Where a fleet that fits stands in for the one asked for, all but the first table is about that fleet.
+
+    Plots take most of the time, so `call_all` gets a function for each, and may call them side by side.
+    """
     study = asked.fitting or asked
     document, first = study.document(), study.results[0].scenario
     plots, costs = Plots(study, conclusions.curves), CostPlot(study)
     summary = trace_summary.summarise(study.trace, first.settings.block_size, first.settings.model)
     gpus = distinct(result.settings.gpu for result in study.results)
     answers = [_on_overload(asked), buying_advice(study), conclusions.answer + sizing_lines(document)]
+    figures: list[tuple[Figure, str | None]] = [(costs.draw([metric]), None) for metric in costs.metrics]
+    figures += [(figure, _EXPLAINED.get(kind)) for kind, figure in plots.all(but=["cost"]).items()]
+    embedded = call_all([partial(page.embedded, figure, caption) for figure, caption in figures])
     return page.render(
         "report.html",
         title=study.trace.origin.name,
         answers=list(filter(None, answers)),
         warnings=[str(note) for note in distinct(asked.notes() + study.notes()) if note.level is not Level.NOTE],
-        costs=[page.embedded(costs.draw([metric]), None) for metric in costs.metrics],
+        costs=embedded[: len(costs.metrics)],
         savings=savings_table(study.plan) if study.plan else [],
         tables=_tables(asked, conclusions.against_lru),
         conventions=conventions(document),
@@ -48,7 +60,7 @@ def render_report(asked: Study, conclusions: Conclusions) -> str:
         windows=differences.WINDOWS,
         matters_points=differences.MATTERS_POINTS,
         scope=plots.scope,
-        plots=[page.embedded(figure, _EXPLAINED.get(kind)) for kind, figure in plots.all(but=["cost"]).items()],
+        plots=embedded[len(costs.metrics) :],
         explanation=passages(conclusions.explanation, conclusions.explained) if conclusions.explanation else [],
         break_even=_break_even(study),
         trace_facts=trace_summary.facts(summary),
