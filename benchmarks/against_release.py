@@ -1,11 +1,15 @@
-"""Times both sides of every ratio of run.py here and in an earlier release, in turns. See docs/performance.md.
+"""Times this kvsim and an earlier release in turns. See docs/performance.md.
 
-python against_release.py ITS_PYTHON ITS_CHECKOUT [GROUP ...]
+python against_release.py ITS_PYTHON                           whole commands, each with its own defaults
+python against_release.py ITS_PYTHON ITS_CHECKOUT [GROUP ...]  both sides of every ratio of run.py
 """
 
 import subprocess
 import sys
 from pathlib import Path
+
+import inputs
+from harness import Process, ratio
 
 _ROUNDS, _ENOUGH_S = 40, 4.0
 
@@ -45,7 +49,19 @@ def best_times(ours: Worker, theirs: Worker, side: str) -> tuple[float, float]:
     return min(pair[0] for pair in pairs), min(pair[1] for pair in pairs)
 
 
-def main(python: str, checkout: str, *groups: str) -> None:
+def commands(python: str) -> None:
+    trace, report, theirs = inputs.conversation(), inputs.SCRATCH / "report.html", str(Path(python).with_name("kvsim"))
+    fleet = "--policy", "lru", "--model", "llama-3.1-70b", "--tp", 4, "--replicas", 8
+    print("| The release / this kvsim | Median (range) | Target | Medians |\n|---|--:|---|---|")
+    for name, words, target, rounds in (
+        ("`curve --target 0.9`", ("curve", trace, "--target", 0.9), ">= 10", 1),
+        ("`compare --report`", ("compare", trace, "--report", report), ">= 3", 3),
+        ("8 replicas under LRU", ("compare", trace, *fleet), ">= 1", 15),
+    ):
+        print(ratio(name, Process(theirs, *words), Process("kvsim", *words), target, rounds), flush=True)
+
+
+def ratios(python: str, checkout: str, *groups: str) -> None:
     ours = Worker(sys.executable, Path(__file__).parent.parent, list(groups))
     theirs = Worker(python, Path(checkout), list(groups))
     print("| Ratio | Its numerator, here / there | Its denominator |\n|---|--:|--:|")
@@ -59,4 +75,4 @@ def main(python: str, checkout: str, *groups: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    (ratios if len(sys.argv) > 2 else commands)(*sys.argv[1:])

@@ -50,7 +50,7 @@ class Process:
     """A whole command as work."""
 
     def __init__(self, program: str, *arguments: object, env: dict[str, str] | None = None) -> None:
-        self.command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+        self.command = [str(Path(sys.executable).parent / program), *map(str, arguments)]
         self.env = os.environ | (env or {})
 
     def __call__(self) -> bytes:

@@ -106,6 +106,12 @@ def _row(at_ms: int, ids: list[int], output_tokens: int = 100) -> dict[str, Any]
     return {"timestamp": at_ms, "input_length": 512 * len(ids) - 7, "output_length": output_tokens, "hash_ids": ids}
 
 
+def long_conversations(count: int = 4, turns: int = 3000) -> Path:
+    """They take turns, and each turn adds one id."""
+    prompts = ([*range(one * turns, one * turns + turn + 1)] for turn in range(turns) for one in range(count))
+    return write("long.jsonl", (_row(1000 * index, ids) for index, ids in enumerate(prompts)))
+
+
 # Awkward shapes by their size, and the size to try. Half of that size is the yardstick.
 SHAPES: dict[str, tuple[Callable[[int], Iterable[dict[str, Any]]], int]] = {
     "one conversation of 3,000 turns": (lambda n: (_row(1000 * i, [*range(i + 1), -i - 1]) for i in range(n)), 3000),

@@ -39,12 +39,31 @@ def _sweep(name: str, trace: Path, block_size: int, target: str, rounds: int) ->
 
 
 def sweep() -> Iterator[Figure]:
-    yield _sweep("conversation", inputs.conversation(), 512, ">= 2", 9)
+    yield _sweep("conversation", inputs.conversation(), 512, ">= 2.5", 9)
 
 
 def large_sweeps() -> Iterator[Figure]:
     yield _sweep("ten copies", inputs.copies(10), 512, ">= 4", 3)
-    yield _sweep("3,000 requests, an id for 16 tokens", inputs.fine_grained(), 16, ">= 15", 3)
+    yield _sweep("3,000 requests, an id for 16 tokens", inputs.fine_grained(), 16, ">= 25", 3)
+
+
+def defaults() -> Iterator[Figure]:
+    """Whole commands whose defaults could be slow, each beside its plainest form."""
+
+    def compare(trace: Path, **settings: object) -> Process:
+        return Process("kvsim", "compare", trace, *_flags(format="json", **{"policy": "lru"} | settings))
+
+    trace = inputs.conversation()
+    by_flops, lru = (compare(trace, policy=policy, capacity="1TiB") for policy in ("flop-efficiency", "lru"))
+    yield ratio("`flop-efficiency` / LRU, 1 TiB", by_flops, lru, "<= 3", 5)
+    for name, fleet in ("1 replica", {}), ("8 replicas", FLEET):
+        back, through = (compare(trace, cpu_capacity="1TiB", cpu_write=way, **fleet) for way in ("back", "through"))
+        yield ratio(f"`--cpu-write back` / `through`, 1 TiB, {name}", back, through, "<= 1.5", 5)
+    peaks = [
+        compare(inputs.long_conversations(), policy=name, capacity="1TiB").peak_mib() for name in ("belady", "lru")
+    ]
+    detail = " / ".join(f"{peak:,.0f}" for peak in peaks) + " MiB"
+    yield Figure("`belady` / LRU: memory on 4 conversations of 3,000 turns", [peaks[0] / peaks[1]], "<= 3", detail)
 
 
 def replays() -> Iterator[Figure]:
@@ -156,6 +175,7 @@ def start_up() -> Iterator[Figure]:
 _ALL = (
     sweep,
     large_sweeps,
+    defaults,
     replays,
     async_scheduling,
     policies,

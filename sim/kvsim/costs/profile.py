@@ -3,11 +3,11 @@
 import itertools
 import json
 import os
-import statistics
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
+import numpy as np
 
 from kvsim.costs.context import context_cost
 from kvsim.costs.model import KV_ELEMENT_BYTES, Model
@@ -149,7 +149,7 @@ class Sample(msgspec.Struct):
 
     @property
     def median_s(self) -> float:
-        return statistics.median(self.seconds)
+        return float(np.median(self.seconds))
 
 
 class Profile(msgspec.Struct, kw_only=True):
