@@ -12,9 +12,9 @@ import numpy as np
 from kvsim.analysis.load import on_a_fleet_that_fits
 from kvsim.results.study import Study
 from kvsim.results.text import tables
-from kvsim.simulation.metrics import NS_PER_MS
 from kvsim.simulation.result import Result
 from kvsim.simulation.split import shown_attributes
+from kvsim.simulation.times import NS_PER_MS
 from kvsim.sweep import Sweep, SweepOptions, in_forks, resumable
 from kvsim_base.files import check_writable, write_text
 from kvsim_traces.attributes import ABSENT, Attribute

@@ -13,10 +13,10 @@ from kvsim.simulation.result import Fleet, Handoffs, Hits, Latency, Metrics, Res
 from kvsim.simulation.scenario import Scenario
 from kvsim.simulation.sessions import at_steady_rates, measured_part, session_figures, session_notes
 from kvsim.simulation.simulate import Outcome, ceiling_tokens
+from kvsim.simulation.times import NS_PER_MS, durations
 from kvsim_base.notes import Note, warning
 from kvsim_traces.trace import NS_PER_S, Column
 
-NS_PER_MS = 1e6
 _UNSERVABLE = warning(
     "unservable requests, too long ever to fit the pool, count as misses and have no latency; "
     "raise --capacity to serve them."
@@ -130,17 +130,16 @@ def _handoffs(requests: dict[str, Column], prompts: Column, prefill: Scenario) -
 
 def _serving(requests: dict[str, Column], output_tokens: Column, timeline: dict[str, Any], overloaded: bool) -> Serving:
     served = requests["unservable"] == 0
-    arrival, admit, first, finish = (
-        requests[f"{name}_ns"][served] for name in ("arrival", "admit", "first_token", "finish")
-    )
+    arrival_ns, finish_ns = requests["arrival_ns"][served], requests["finish_ns"][served]
     tokens = np.maximum(output_tokens[served], 1)
-    span_s = int(finish.max() - arrival.min()) / NS_PER_S if served.any() else None
-    per_token_ns = (finish - first)[tokens > 1] / (tokens[tokens > 1] - 1)
+    span_s = int(finish_ns.max() - arrival_ns.min()) / NS_PER_S if served.any() else None
+    times = durations(requests, output_tokens)
+    ttft, queue, tpot = (_spread(times[name].ns[times[name].is_timed]) for name in ("ttft", "queue", "tpot"))
     return Serving(
         preemptions=int(requests["preemptions"].sum()),
         resumed_hit_tokens=int(requests["resumed_hit_tokens"].sum()),
         recomputed_tokens=int(requests["recomputed_tokens"].sum()),
-        latency=Latency(ttft=_spread(first - arrival), queue=_spread(admit - arrival), tpot=_spread(per_token_ns)),
+        latency=Latency(ttft, queue, tpot),
         requests_per_s=span_s and len(tokens) / span_s,
         output_tokens_per_s=span_s and int(tokens.sum()) / span_s,
         mean_blocks=float(timeline["used_blocks"].mean()),

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kvsim.costs.model import Model
-from kvsim.simulation.metrics import NS_PER_MS, first_counted
+from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
+from kvsim.simulation.times import NS_PER_MS, durations
 from kvsim_base.errors import InputError, brief
 from kvsim_base.keys import squash
 from kvsim_traces.attributes import ABSENT, ATTRIBUTES, CONVERSATION_NAME, Attribute
@@ -97,13 +98,8 @@ def _flops(model: Model, tokens: Column) -> Any:
 
 
 def _latencies(requests: dict[str, Column], part: Column) -> Figures:
-    arrival, admit, first, finish = (requests[f"{name}_ns"] for name in ("arrival", "admit", "first_token", "finish"))
-    served, later_tokens = requests["unservable"] == 0, requests["output_tokens"] - 1
-    times = {
-        "ttft": (first - arrival, served),
-        "queue": (admit - arrival, served),
-        "tpot": ((finish - first) / np.maximum(later_tokens, 1), served & (later_tokens > 0)),
-    }
+    times = durations(requests, requests["output_tokens"])
+    del times["e2e"]  # a result has none either
     return {
         f"{name}_{figure}_ms": values
         for name, (times_ns, timed) in times.items()

@@ -1,20 +1,38 @@
 """How long each request of a serving simulation took."""
 
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kvsim.simulation.metrics import NS_PER_MS
 from kvsim_traces.trace import Column
 
+NS_PER_MS = 1e6
 Times: TypeAlias = dict[str, NDArray[np.float64]]
 """Under `ttft`, `queue`, `tpot` and `e2e`, the milliseconds of each request, or NaN if it has no such time."""
 
 
-def request_times(requests: dict[str, Column], output_tokens: Column) -> Times:
+class Durations(NamedTuple):
+    """One time of each request. It has a meaning only where `is_timed`."""
+
+    ns: NDArray[Any]
+    is_timed: NDArray[np.bool_]
+
+
+def durations(requests: dict[str, Column], output_tokens: Column) -> dict[str, Durations]:
+    """An unservable request has no times, and one with a single output token has no time per output token."""
     arrival, admit, first, finish = (requests[f"{name}_ns"] for name in ("arrival", "admit", "first_token", "finish"))
-    later_tokens = output_tokens[: len(arrival)] - 1
-    per_token = np.where(later_tokens > 0, (finish - first) / np.maximum(later_tokens, 1), np.nan)
-    times_ns = {"ttft": first - arrival, "queue": admit - arrival, "tpot": per_token, "e2e": finish - arrival}
-    return {name: np.where(requests["unservable"], np.nan, ns / NS_PER_MS) for name, ns in times_ns.items()}
+    served, later_tokens = requests["unservable"] == 0, output_tokens[: len(arrival)] - 1
+    return {
+        "ttft": Durations(first - arrival, served),
+        "queue": Durations(admit - arrival, served),
+        "tpot": Durations((finish - first) / np.maximum(later_tokens, 1), served & (later_tokens > 0)),
+        "e2e": Durations(finish - arrival, served),
+    }
+
+
+def request_times(requests: dict[str, Column], output_tokens: Column) -> Times:
+    return {
+        name: np.where(is_timed, ns / NS_PER_MS, np.nan)
+        for name, (ns, is_timed) in durations(requests, output_tokens).items()
+    }

@@ -7,8 +7,8 @@ import numpy as np
 from kvsim.analysis.explanation.misses import moments
 from kvsim.cache.watch import NOBODY, Eviction
 from kvsim.results.text.captions import Document
-from kvsim.simulation.metrics import NS_PER_MS
 from kvsim.simulation.result import Result
+from kvsim.simulation.times import NS_PER_MS
 from kvsim_traces.breaks import excerpt, field_of
 from kvsim_traces.prefixes import shared_with
 from kvsim_traces.trace import Column, Trace, scale_ns

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvsim.results.text.captions import Document
-from kvsim.simulation.metrics import NS_PER_MS, first_counted
+from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
+from kvsim.simulation.times import NS_PER_MS
 from kvsim_traces.trace import NS_PER_S, Column, Trace
 
 Values: TypeAlias = NDArray[np.float64]
