@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from kvsim.analysis.validation.replay import check_fittable, replay_measured
+from kvsim.api.comparison import Path
 from kvsim.api.keywords import SingleRunKeywords, lists_keywords
 from kvsim.api.single_run import SINGLE_RUN_OPTIONS, SingleRun
 from kvsim.config.settings import SETTINGS
@@ -21,8 +21,6 @@ from kvsim_base.options import under_own_names
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Path = str | os.PathLike[str]
 
 
 @lists_keywords(SINGLE_RUN_OPTIONS)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvsim.config.settings import Settings
 from kvsim.results.hints import knows_the_future
 from kvsim.results.study import Study
 from kvsim.results.text.captions import Document
@@ -94,8 +95,12 @@ def name_of(study: Study, result: Result) -> str:
     return ", ".join(filter(None, [result.settings.policy.label, study.setup(result)]))
 
 
+def runs_lru(settings: Settings) -> bool:
+    return type(settings.policy.prototype) is Lru
+
+
 def is_lru(result: Result) -> bool:
-    return type(result.settings.policy.prototype) is Lru
+    return runs_lru(result.settings)
 
 
 def lru_among(group: list[Result]) -> Result | None:

@@ -4,20 +4,14 @@ import dataclasses
 from dataclasses import dataclass
 
 from kvsim.results.differences import difference
+from kvsim.results.goals.figures import more_is_better
 from kvsim.results.study import Study
 from kvsim.results.text import tables
 from kvsim.results.text.captions import Document
 from kvsim.results.text.escaping import terminal_text
 
-METRICS = {
-    "hit_rate": 1,
-    "flops_saved": 1,
-    "ttft_mean_ms": -1,
-    "ttft_p50_ms": -1,
-    "ttft_p99_ms": -1,
-    "tpot_mean_ms": -1,
-}
-"""The keys of a result that can be tuned for, with 1 where more is better."""
+METRICS = "hit_rate", "flops_saved", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "tpot_mean_ms"
+"""The keys of a result that can be tuned for."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +23,9 @@ class Trial:
     error: str | None = None
 
     def merit(self, metric: str) -> float:
+        """Returns the value, with the sign that makes more better."""
         assert self.value is not None
-        return float(METRICS[metric] * self.value)
+        return float(self.value if more_is_better(metric) else -self.value)
 
 
 @dataclass(frozen=True)

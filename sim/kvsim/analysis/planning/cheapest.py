@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable
 
 from kvsim.analysis.bisection import side_by_side
 from kvsim.analysis.planning.trials import Candidate, Trials
-from kvsim_policies.lru import Lru
+from kvsim.results.differences import runs_lru
 
 _AT_ONCE = 4  # few, so that early finds spare later setups; fixed, so that the result is the same for any --jobs
 _FEW_CANDIDATES = 32
@@ -97,7 +97,7 @@ def cheapest(trials: Trials, candidates: Iterable[Candidate]) -> Candidate | Non
     """At one cost it prefers LRU, which needs no change to the engine, and then the most room to spare."""
 
     def order(one: Candidate) -> tuple[object, ...]:
-        return one.rank, type(one.settings.policy.prototype) is not Lru, trials.slo.shortfall(one.row)
+        return one.rank, not runs_lru(one.settings), trials.slo.shortfall(one.row)
 
     return min((one for one in candidates if one.meets), key=order, default=None)
 

@@ -11,6 +11,7 @@ from kvsim.analysis.planning.headroom import highest_loads, margin
 from kvsim.analysis.planning.trials import Candidate, Trials
 from kvsim.analysis.points import resolve
 from kvsim.config.settings import Settings
+from kvsim.results.differences import runs_lru
 from kvsim.results.goals.goals import Goals
 from kvsim.results.hints import knows_the_future
 from kvsim.results.study import Study
@@ -20,7 +21,6 @@ from kvsim.sweep import Sweep, plugin_warnings
 from kvsim_base.notes import Note, warning
 from kvsim_base.options import integer, option, switch
 from kvsim_base.progress import ProgressMeter
-from kvsim_policies.lru import Lru
 
 _SPARE_REQUESTS = 250_000  # that each policy may simulate on deployments that bisection skipped
 
@@ -44,11 +44,11 @@ class Planner:
             entered.setdefault(_entrant(setup), []).append(setup)
         self._contenders = [entrant for entrant in entered if entrant.is_online] or list(entered)
         """The plan chooses from these. It buys no knowledge of the future, unless all that was asked for has it."""
-        if not any(_is_lru(one) for one in setups):  # savings are counted from it
+        if not any(runs_lru(one) for one in setups):  # savings are counted from it
             for setup in entered[self._contenders[0]]:
                 under_lru = setup.changed(policy="lru")
                 entered.setdefault(_entrant(under_lru), []).append(under_lru)
-        lrus = [entrant for entrant, (first, *_) in entered.items() if _is_lru(first)]
+        lrus = [entrant for entrant, (first, *_) in entered.items() if runs_lru(first)]
         self._lru = max(lrus, key=lambda entrant: entrant.is_online)
         self._searches = {entrant: self._search_of(its_setups, counts) for entrant, its_setups in entered.items()}
 
@@ -80,7 +80,3 @@ class Planner:
 
 def _entrant(settings: Settings) -> Entrant:
     return Entrant(str(settings.policy), is_online=not knows_the_future(settings))
-
-
-def _is_lru(settings: Settings) -> bool:
-    return type(settings.policy.prototype) is Lru

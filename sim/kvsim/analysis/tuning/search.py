@@ -78,6 +78,7 @@ def _run(sweep: Sweep, settings: Settings, batch: dict[str, dict[str, object]], 
         except InputError as refusal:  # the policy refuses this combination
             trials[label] = dataclasses.replace(trials[label], error=str(refusal))
     for label, row in zip(points, run_points(sweep, list(points.values())), strict=True):
-        error = row.error or (None if row.flat().get(metric) is not None else f"it has no {metric}; use --mode serving")
-        trials[label] = Trial(label, batch[label], None if error else row.flat()[metric], error)
+        value = row.flat().get(metric)
+        error = row.error or (f"it has no {metric}; use --mode serving" if value is None else None)
+        trials[label] = Trial(label, batch[label], None if error else value, error)
     return trials

@@ -9,7 +9,7 @@ from kvsim.results.gate.moves import Move
 from kvsim.results.gate.provenance import Changes
 from kvsim.results.gate.row import RATES, Row
 from kvsim.results.goals.slo import read_slo
-from kvsim.results.text.captions import Document, conventions
+from kvsim.results.text.captions import Document, conventions, first_and_rest
 from kvsim.results.text.escaping import markdown_text, terminal_text
 from kvsim.results.text.grids import aligned, markdown_table
 
@@ -119,9 +119,8 @@ class Check:
                 names.setdefault(describe_changes(changes, capacity is None), []).append(row.name)
         if not names:
             return []
-        others = {text: f" and {len(same) - 1} more" if len(same) > 1 else "" for text, same in names.items()}
         return [
-            *(f"For {same[0]}{others[text]}, {text}." for text, same in names.items()),
+            *(f"For {first_and_rest(same)}, {text}." for text, same in names.items()),
             "No policy can move these figures: kvsim now reads the model's geometry differently, or a model or GPU "
             f"file was edited. Accept that alone with `kvsim check {shlex.quote(self._name)} --update`, before you "
             "judge a change of policy.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kvsim.results.gate.limits import Limit
 from kvsim.results.goals.figures import format_metric, is_share, metric_title
 from kvsim.results.goals.slo import Target
+from kvsim.results.goals.verdicts import limit_text
 from kvsim.results.text.captions import Document
 
 _WATCHED = {"ttft": ("ttft_p99_ms", "ttft_p50_ms", "ttft_mean_ms"), "tpot": ("tpot_mean_ms", "tpot_p99_ms")}
@@ -44,9 +45,15 @@ class Move:
 
 
 def against_limit(limit: Limit, before: Document, after: Document, broken: str) -> Move:
-    """A figure that the baseline's row lacks cannot be judged. One that only the fresh row lacks breaks the limit."""
+    """A figure that the baseline's row lacks cannot be judged. One that only the fresh row lacks breaks the limit.
+
+    `broken` is the status of a move that breaks it.
+    """
     old, new = before.get(limit.metric), after.get(limit.metric)
-    status = "no baseline" if old is None else "within" if new is not None and limit.allows(old, new) else broken
+    if old is None:
+        status = "no baseline"
+    else:
+        status = "within" if new is not None and limit.allows(old, new) else broken
     return Move(limit.metric, old, new, f"limit {limit.wording}", status)
 
 
@@ -54,10 +61,11 @@ def against_target(target: Target, before: Document, after: Document, broken: st
     old, new = before.get(target.metric), after.get(target.metric)
     if target.is_met_by(new):
         status = "met"
+    elif target.is_met_by(old):
+        status = broken
     else:
-        status = broken if target.is_met_by(old) else "missed" if old is None else "already missed"
-    bound = f"{'at least' if target.is_floor else 'at most'} {format_metric(target.metric, target.limit)}"
-    return Move(target.metric, old, new, f"target {bound}", status)
+        status = "missed" if old is None else "already missed"
+    return Move(target.metric, old, new, f"target {limit_text(target)}", status)
 
 
 def unguarded(before: Document, after: Document, guarded: Collection[str]) -> list[Move]:

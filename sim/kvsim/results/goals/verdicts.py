@@ -18,7 +18,7 @@ def goal_lines(document: Document) -> list[str]:
 
 
 def targets_text(slo: Slo) -> str:
-    return " and ".join(f"{metric_title(target.metric)} {_limit(target)}" for target in slo.targets)
+    return " and ".join(f"{metric_title(target.metric)} {limit_text(target)}" for target in slo.targets)
 
 
 def misses_text(slo: Slo, row: Document) -> str:
@@ -38,8 +38,9 @@ def _miss(target: Target, value: float | None) -> str:
         return f"{metric_title(target.metric)} has no value"
     if target.metric == "unservable":
         return f"{value:,} of the requests can never fit the pool"
-    return f"{metric_title(target.metric)} is {format_metric(target.metric, value)}, not {_limit(target)}"
+    return f"{metric_title(target.metric)} is {format_metric(target.metric, value)}, not {limit_text(target)}"
 
 
-def _limit(target: Target) -> str:
+def limit_text(target: Target) -> str:
+    """Words a limit, as in "at most 2000 ms"."""
     return f"at {'least' if target.is_floor else 'most'} {format_metric(target.metric, target.limit)}"

@@ -120,8 +120,12 @@ def failure_lines(document: Document) -> list[str]:
     for row in document["results"]:
         if "error" in row:
             names.setdefault(row["error"], []).append(name_of(row))
-    others = {reason: f" and {len(rows) - 1} more" if len(rows) > 1 else "" for reason, rows in names.items()}
-    return [f"No result for {rows[0]}{others[reason]}: {reason}" for reason, rows in names.items()]
+    return [f"No result for {first_and_rest(rows)}: {reason}" for reason, rows in names.items()]
+
+
+def first_and_rest(names: list[str]) -> str:
+    """Shortens a list, as in "lru and 2 more"."""
+    return f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
 
 
 def sizing_lines(document: Document) -> list[str]:
