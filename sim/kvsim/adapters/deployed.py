@@ -4,7 +4,7 @@ import importlib.metadata
 import logging
 import os
 from dataclasses import dataclass
-from typing import Any, NoReturn, cast
+from typing import NoReturn, cast
 
 from kvsim.config.plugins import Plugin
 from kvsim.config.settings.cache import load_policy
@@ -59,7 +59,7 @@ def warn_if_untested(engine: str, log: logging.Logger) -> None:
         )
 
 
-def log_fallback(log: logging.Logger, policy: Any, cache: str, cause: BaseException | str) -> None:
+def log_fallback(log: logging.Logger, policy: object, cache: str, cause: BaseException | str) -> None:
     error = cause if isinstance(cause, BaseException) else None
     reason = describe_failure(error) if error else cause
     log.error(f"kvsim: {cache} goes on under LRU instead of {policy}: {reason}", exc_info=error)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from itertools import chain
 from types import SimpleNamespace
 
 from kvsim.adapters.deployed import FAILURES, Deployed
@@ -18,20 +17,22 @@ _BLOCK_SIZE, _CAPACITY_BLOCKS, _REQUESTS = 16, 24, 40
 def rehearse_pool(deployed: Deployed) -> None:
     with _refusing_failures(deployed):
         cache = OnlineBlocks(deployed.plugin.new(), deployed.context(_CAPACITY_BLOCKS, _BLOCK_SIZE))
-        cached: dict[object, None] = {}
+        cached: set[object] = set()
+
+        def forget_victims() -> None:
+            cached.difference_update(*cache.take_victims())
+
         for number in range(_REQUESTS):  # five conversations, which grow by a block a turn
             hashes = [(number % 5, position) for position in range(1 + number // 5)]
             cache.set_time(number * 10**9)
-            for victim in chain(*cache.take_victims()):
-                cached.pop(victim, None)
+            forget_victims()
             request = cache.arrive(hashes, _BLOCK_SIZE * len(hashes))
             hit_blocks = [name in cached for name in hashes].index(False)
             admission = cache.admit(request, hit_blocks)
             cache.take(len(hashes) - hit_blocks)
-            for victim in chain(*cache.take_victims()):
-                cached.pop(victim, None)
+            forget_victims()
             cache.store(admission, hashes, len(hashes))
-            cached |= dict.fromkeys(hashes)
+            cached.update(hashes)
             cache.release(admission, len(hashes), 1, "stop")
             cache.leave(request)
 

@@ -20,7 +20,7 @@ _RATE_RANGE = 1e6
 def side_by_side(
     test: Callable[[list[Q]], list[bool]], searches: Iterable[Generator[Q, bool, T]], at_once: float = math.inf
 ) -> list[T]:
-    """Runs searches in rounds, so that the simulations of a round can share the cores."""
+    """Runs searches in rounds, so that the simulations of a round can share the cores. Returns what each found."""
     waiting, found = list(enumerate(searches)), dict[int, T]()
     asking: list[tuple[int, Generator[Q, bool, T], Q]] = []
 
@@ -40,15 +40,23 @@ def side_by_side(
 
 
 def highest_speedup(settings: Settings, stride: float, passes_as_it_is: bool = False) -> Search[float]:
-    """Finds it to 2%, in growing strides from the settings' own. It is 0 if no rate passes, and infinite if all do."""
+    """Finds the highest speedup that passes, to 2%. It is 0 if no rate passes, and infinite if all do.
+
+    The search moves away from the settings' own speedup by growing factors, from `stride` on, and then bisects.
+    """
     passing, failing, speedup = 0.0, math.inf, settings.speedup
     while failing > passing * _RATE_PRECISION and 1 / _RATE_RANGE <= speedup <= _RATE_RANGE:
         if (passes_as_it_is and not passing) or (yield settings.changed(speedup=speedup)):
             passing = speedup
         else:
             failing = speedup
-        step = passing * stride if failing == math.inf else math.sqrt(passing * failing) or failing / stride
-        speedup, stride = float(f"{step:.3g}"), min(stride**2, 10)
+        if failing == math.inf:
+            next_speedup = passing * stride
+        elif not passing:
+            next_speedup = failing / stride
+        else:
+            next_speedup = math.sqrt(passing * failing)
+        speedup, stride = float(f"{next_speedup:.3g}"), min(stride**2, 10)
     return math.inf if failing == math.inf else passing
 
 

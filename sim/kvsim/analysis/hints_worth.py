@@ -29,9 +29,10 @@ def hints_worth(study: Study, results: list[Result]) -> HintsWorth | None:
         return None
     hinted, rival = max(pairs, key=lambda pair: pair[0].hits.hit_rate - (pair[1].hits.hit_rate if pair[1] else 1))
     place = study.setup(hinted, without="hints")
+    at_place = f" at {place}" if place else ""
     claim = (
         f"If clients sent hints as good as {hinted.settings.hints}, {hinted.settings.policy.label} would hit "
-        f"{hinted.hits.hit_rate:.1%}{place and f' at {place}'}"
+        f"{hinted.hits.hit_rate:.1%}{at_place}"
     )
     caveat = "Those hints were derived from the trace's future, so that is no online result."
     if rival is None:

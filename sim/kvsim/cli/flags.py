@@ -1,8 +1,7 @@
-"""Turns declared options into a command's flags. It is argparse because typer took a tenth of a sweep to load."""
+"""Turns declared options into a command's flags. It uses argparse, which loads quickly."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
-from itertools import dropwhile, takewhile
 from typing import Any, NoReturn
 
 import msgspec
@@ -35,8 +34,9 @@ class Command(msgspec.Struct, frozen=True):
 
     def run(self, name: str, words: list[str]) -> int:
         options = {option.name: option for option in self.own} | dict(self.passed)
-        if asking := list(dropwhile(lambda word: word not in _HELP_FLAGS, takewhile("--".__ne__, words))):
-            show(self._help(name, options, *asking[:2]))
+        flags = words[: words.index("--")] if "--" in words else words
+        if asking := [index for index, word in enumerate(flags) if word in _HELP_FLAGS]:
+            show(self._help(name, options, *flags[asking[0] : asking[0] + 2]))  # a topic may follow
             return 0
         parsed, rest = self._parser(name, options).parse_known_intermixed_args(words)
         if rest and rest[0].startswith("-"):

@@ -28,8 +28,8 @@ class Scenario(Deployment):
 
     def __init__(self, settings: Settings) -> None:
         self.engine = engine_of(settings)
-        for objection in (*disaggregation_objections(settings), *self.engine.objections(settings)):
-            raise InputError(objection)
+        if objections := [*disaggregation_objections(settings), *self.engine.objections(settings)]:
+            raise InputError(objections[0])
         super().__init__(settings, self.engine.memory(settings))
         self.notes: list[Note] = [*settings.model.notes, *self.memory.notes, *copying_notes(settings)]
         self.groups = _groups(settings) if settings.prefill_replicas else None

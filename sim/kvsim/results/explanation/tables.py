@@ -135,9 +135,8 @@ def place_of(position: int, field: str | None) -> str:
 
 
 def _arrival(one: Document) -> str:
-    return f"arrives at {_time(one['arrival_ms'])}" + (
-        "" if one["replica"] is None else f" on replica {one['replica']}"
-    )
+    place = "" if one["replica"] is None else f" on replica {one['replica']}"
+    return f"arrives at {_time(one['arrival_ms'])}{place}"
 
 
 def _time(ms: float) -> str:

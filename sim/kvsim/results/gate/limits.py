@@ -26,8 +26,11 @@ class Limit:
     """If so, the amount is a percentage of the baseline's value. If not, it is in the metric's unit, or in points."""
 
     def allows(self, before: float, after: float) -> bool:
-        unit = abs(before) / 100 if self.is_relative else 0.01 if is_share(self.metric) else 1
-        harm, allowed = after - before if self.on_rise else before - after, self.amount * unit
+        harm = after - before if self.on_rise else before - after
+        if self.is_relative:
+            allowed = self.amount * (abs(before) / 100)
+        else:
+            allowed = self.amount * 0.01 if is_share(self.metric) else self.amount
         return harm <= allowed or math.isclose(harm, allowed)
 
     @property
@@ -36,11 +39,18 @@ class Limit:
 
     @property
     def wording(self) -> str:
-        unit = "%" if self.is_relative else " points" if is_share(self.metric) else " ms" * self.metric.endswith("_ms")
-        return f"{'+' if self.on_rise else '-'}{self.amount:,.15g}{unit}"
+        return f"{'+' if self.on_rise else '-'}{self.amount:,.15g}{self._unit}"
+
+    @property
+    def _unit(self) -> str:
+        if self.is_relative:
+            return "%"
+        if is_share(self.metric):
+            return " points"
+        return " ms" if self.metric.endswith("_ms") else ""
 
     def __str__(self) -> str:
-        return f"{self.metric}={self.amount:.15g}{'%' * self.is_relative}"
+        return f"{self.metric}={self.amount:.15g}{'%' if self.is_relative else ''}"
 
 
 @dataclass(frozen=True)
@@ -55,13 +65,12 @@ class Limits:
 
     def notes(self) -> list[Note]:
         """Warns of a limit that only a gain can break, unless the other direction has one too."""
-        metrics = [limit.metric for limit in self.named]
-        return [
-            warning(f"{limit.flag} {limit} fails only on a gain. For a loss, use {other.flag}.")
-            for limit in self.named
-            for other in [MAX_DROP if limit.on_rise else MAX_RISE]
-            if limit.on_rise == more_is_better(limit.metric) and metrics.count(limit.metric) == 1
-        ]
+        metrics, notes = [limit.metric for limit in self.named], []
+        for limit in self.named:
+            if limit.on_rise == more_is_better(limit.metric) and metrics.count(limit.metric) == 1:
+                other = MAX_DROP if limit.on_rise else MAX_RISE
+                notes.append(warning(f"{limit.flag} {limit} fails only on a gain. For a loss, use {other.flag}."))
+        return notes
 
 
 def read_limits(max_drop: object, max_rise: object) -> Limits:

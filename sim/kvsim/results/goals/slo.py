@@ -37,10 +37,14 @@ class Target:
         if value is None:
             return math.inf
         over, under = (self.limit, value) if self.is_floor else (value, self.limit)
-        return over / under if under else math.inf if over else 0.0
+        if not under:
+            return math.inf if over else 0.0
+        return over / under
 
     def __str__(self) -> str:
-        sign = "=" if self.is_floor == more_is_better(self.metric) else ">=" if self.is_floor else "<="
+        sign = ">=" if self.is_floor else "<="
+        if self.is_floor == more_is_better(self.metric):
+            sign = "="
         return f"{self.metric}{sign}{self.limit:.15g}"
 
 
@@ -55,7 +59,7 @@ class Slo:
 
     @property
     def binding(self) -> tuple[Target, ...]:
-        """A request that is never served has no latency, so a limit on latency implies that all are served."""
+        """The targets, with the one that a limit on latency implies: that every request is served."""
         is_implied = any(one.time for one in self.targets) and all(one.metric != "unservable" for one in self.targets)
         return (*self.targets, _ALL_SERVED) if is_implied else self.targets
 
@@ -63,7 +67,7 @@ class Slo:
         return [target for target in self.binding if not target.is_met_by(row.get(target.metric))]
 
     def shortfall(self, row: Mapping[str, Any]) -> float:
-        """That of the target that is furthest from being met."""
+        """Returns the shortfall of the target that is furthest from being met."""
         return max(target.shortfall(row.get(target.metric)) for target in self.binding)
 
     def judge(self, row: Mapping[str, Any], times: Times | None) -> dict[str, Any]:

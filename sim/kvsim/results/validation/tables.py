@@ -78,7 +78,7 @@ def _hit_rate_rows(document: Document) -> list[list[str]]:
 
 def _latency_rows(figures: Document) -> list[list[str]]:
     rows = []
-    for name in filter(figures.__contains__, LATENCIES):
+    for name in (name for name in LATENCIES if name in figures):
         for statistic in STATISTICS:
             one, title = figures[name][statistic], f"{LATENCIES[name]} {statistic.replace('p50', 'median')}"
             times = [_time(one["measured"]), _time(one["simulated"])]
