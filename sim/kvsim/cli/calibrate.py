@@ -5,7 +5,7 @@ from kvsim.cli.output import show, tell
 from kvsim.config.inputs import model_files
 from kvsim.costs.hf_config import load_model
 from kvsim.costs.model import KV_ELEMENT_BYTES
-from kvsim.results.report.kernel_timings import kernel_timings, step_timings
+from kvsim.results.summaries.kernel_timings import kernel_timings, step_timings
 from kvsim.results.text.grids import aligned
 from kvsim_base.errors import InputError
 from kvsim_base.files import check_writable

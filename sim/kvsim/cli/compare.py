@@ -4,8 +4,8 @@ from typing import Any
 
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.experiment import BY, POINTS, TARGET, CurveExperiment, Experiment
-from kvsim.cli.flags import command
-from kvsim.cli.running import CONFIG, OUTPUTS, TRACES, run_experiment
+from kvsim.cli.flags import TRACES, command
+from kvsim.cli.running import CONFIG, OUTPUTS, run_experiment
 
 _COMPARE = OUTPUTS | {BY.name: BY} | COMPARE_OPTIONS
 _CURVE = {"target": TARGET, "points": POINTS} | _COMPARE

@@ -24,6 +24,9 @@ class Argument(msgspec.Struct, frozen=True):
         return {None: "{}", "?": "[{}]", "+": "{}...", "*": "[{}...]"}[self.count].format(self.name.upper())
 
 
+TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: a generated trace.")
+
+
 class Command(msgspec.Struct, frozen=True):
     """`own` options reach the function read, or as their defaults. `passed` ones reach it as typed, if they were."""
 

@@ -5,8 +5,8 @@ from typing import Any
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.experiment import BY
 from kvsim.api.planning import PLAN_OPTIONS, PlanExperiment
-from kvsim.cli.flags import command
-from kvsim.cli.running import CONFIG, OUTPUTS, TRACES, run_experiment
+from kvsim.cli.flags import TRACES, command
+from kvsim.cli.running import CONFIG, OUTPUTS, run_experiment
 
 _PLAN = PLAN_OPTIONS | OUTPUTS | {BY.name: BY} | {name: one for name, one in COMPARE_OPTIONS.items() if name != "load"}
 

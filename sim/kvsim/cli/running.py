@@ -8,7 +8,6 @@ from typing import Any
 
 from kvsim.api.comparison import Comparison
 from kvsim.api.experiment import BY, Experiment
-from kvsim.cli.flags import Argument
 from kvsim.cli.output import ERROR, deliver, show, tell
 from kvsim.results.text.escaping import csv_cell
 from kvsim.results.text.tables import RENDERERS
@@ -29,7 +28,6 @@ class Outputs:
 
 
 OUTPUTS = options_of(Outputs)
-TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: a generated trace.")
 CONFIG = Option("config", None, text, "A TOML file whose keys are these flags. A typed flag wins.", "Experiment")
 
 

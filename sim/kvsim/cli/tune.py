@@ -4,16 +4,15 @@ from typing import Any
 
 from kvsim.api.comparing import COMPARE_OPTIONS
 from kvsim.api.tuning import SEARCH_OPTIONS, tuned
-from kvsim.cli.flags import Argument, command, format_flag
+from kvsim.cli.flags import TRACES, command, format_flag
 from kvsim.cli.output import ERROR, deliver, show, tell
 from kvsim.results.text.tables import as_json
 from kvsim.results.tuning import as_text
 
 _RENDERERS = {"table": as_text, "json": as_json}
-_TRACES = Argument("trace", "*", "Files or folders; - is standard input. Default: a generated trace.")
 
 
-@command(_TRACES, [format_flag(_RENDERERS)], SEARCH_OPTIONS | COMPARE_OPTIONS)
+@command(TRACES, [format_flag(_RENDERERS)], SEARCH_OPTIONS | COMPARE_OPTIONS)
 def tune(trace: list[str], format: str, **options: Any) -> int:
     """Search a policy's options on the first part of a trace, and test the best on the rest.
 

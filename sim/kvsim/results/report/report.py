@@ -13,11 +13,11 @@ from kvsim.results.plots.cost_plot import CostPlot
 from kvsim.results.plots.plots import Plots
 from kvsim.results.report import page
 from kvsim.results.report.buying import buying_advice
-from kvsim.results.report.kernel_timings import kernel_timings
 from kvsim.results.report.tables import results_table, savings_table
 from kvsim.results.study import Study, distinct
 from kvsim.results.summaries import trace as trace_summary
 from kvsim.results.summaries.break_even import verdict
+from kvsim.results.summaries.kernel_timings import kernel_timings
 from kvsim.results.text import tables
 from kvsim.results.text.captions import conventions, sizing_lines
 from kvsim.results.text.fitting import fitting_label

@@ -1,1 +1,1 @@
-"""What the commands that simulate nothing show: a trace, a model, and where loading beats recomputing."""
+"""What the commands that replay nothing show: a trace, a model, kernel timings and the break-even."""
