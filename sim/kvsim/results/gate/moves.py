@@ -52,8 +52,10 @@ def against_limit(limit: Limit, before: Document, after: Document, broken: str) 
     old, new = before.get(limit.metric), after.get(limit.metric)
     if old is None:
         status = "no baseline"
+    elif new is not None and limit.allows(old, new):
+        status = "within"
     else:
-        status = "within" if new is not None and limit.allows(old, new) else broken
+        status = broken
     return Move(limit.metric, old, new, f"limit {limit.wording}", status)
 
 
