@@ -37,6 +37,7 @@ def test_requests_out_adds_up_to_the_summary(kvsim_cli, tmp_path):
     assert sum(int(r["hit_tokens"]) for r in requests) == int(summary["hit_tokens"])
 
 
+@pytest.mark.one_build
 def test_policies_differ_on_the_built_in_workload():
     rates = kvsim.compare(policies="lru,lfu,belady").summary.set_index("policy")["hit_rate"]
     assert rates["lfu"] + 0.05 < rates["lru"] < rates["belady"] - 0.05

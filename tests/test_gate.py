@@ -20,6 +20,7 @@ def test_the_built_in_policies_have_not_moved():
         assert {row["status"] for row in kvsim.check(BASELINES / name).to_dict()["results"]} == {"same"}
 
 
+@pytest.mark.one_build
 def test_the_learned_policy_has_not_fallen():
     """Its 32-bit matrix products round differently on different CPUs, so its choices may differ."""
     kvsim.check(BASELINES / "learned.json", max_drop=1).assert_passed()

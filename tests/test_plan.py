@@ -70,6 +70,7 @@ def test_a_fleet_that_is_tried_only_to_explain_a_miss_can_be_the_answer(large_gr
     assert kvsim.plan(in_turn(7), max_replicas=13, **setup).best["replicas"] == 7
 
 
+@pytest.mark.one_build
 @pytest.mark.parametrize("seed", range(6))
 def test_it_equals_exhaustive_search(seed, large_grid_rules):
     trace = trace_of(random_rows(seed, 50), 8)

@@ -9,7 +9,7 @@ import shlex
 import pytest
 
 import kvsim
-from helpers import cli, needs_data, public_trace, row, trace_of, write_rows
+from helpers import needs_data, public_trace, row, trace_of, write_rows
 from kvsim.results.goals.figures import METRICS
 
 # One request at a time, in steps of 10 ms. So a request of ten tokens takes 100 ms, and the limit is 10 a second.
@@ -109,6 +109,7 @@ def test_a_burst_overloads_though_the_queue_drains():
 
 
 @needs_data
+@pytest.mark.one_build
 def test_agents_overload_one_gpu():
     assert rows_of(public_trace("weka"), limit=1200)[0]["overloaded"]
 
@@ -120,15 +121,15 @@ def test_load_is_a_share_of_each_setups_limit():
     assert [one["overloaded"] for one in rows_of(trace_of(steady(200, 20)), load=[0.9, 1.2], **SERIAL)] == [False, True]
 
 
-def test_a_first_run_shows_a_fleet_that_fits_and_the_command_that_mends_it(tmp_path):
+def test_a_first_run_shows_a_fleet_that_fits_and_the_command_that_mends_it(kvsim_cli, tmp_path):
     write_rows(tmp_path / "my trace.jsonl", steady(120, 40))  # 25 a second, and 36 with room to spare
     command = "compare", "my trace.jsonl", "--trace-block-size", 16, "--policy", "lru,fifo", *SERIAL_FLAGS
-    first = cli(*command, cwd=tmp_path)
-    assert "the same comparison on 4 replicas" in first.stdout
-    mend = shlex.split(re.search("`kvsim (compare .*?)`", first.stderr)[1])
-    mended = json.loads(cli(*mend, "--format", "json", cwd=tmp_path).stdout)["results"]
+    first = kvsim_cli(*command)
+    assert "the same comparison on 4 replicas" in first.out
+    mend = shlex.split(re.search("`kvsim (compare .*?)`", first.err)[1])
+    mended = json.loads(kvsim_cli(*mend, "--format", "json").out)["results"]
     assert [(one["policy"], one["overloaded"]) for one in mended] == [("lru", False), ("fifo", False)]
-    asked_for = csv.DictReader(io.StringIO(cli(*command, "--format", "csv", cwd=tmp_path).stdout))
+    asked_for = csv.DictReader(io.StringIO(kvsim_cli(*command, "--format", "csv").out))
     assert [one["overloaded"] for one in asked_for] == ["True"] * 2
 
 
