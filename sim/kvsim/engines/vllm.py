@@ -107,9 +107,10 @@ class VllmEngine(Engine):
             assembly.loaders.append((offloading, ChunkLoader(cache, chunks, timing.up)))
             return offloading
         if isinstance(cache, GroupTieredCache):
-            return GroupTieredScheduler(cache, parts, settings.recompute_if_sooner)
+            return GroupTieredScheduler(cache, parts, settings.cpu_shared, settings.recompute_if_sooner)
         if isinstance(cache, TieredCache):
-            tiered = TieredScheduler(cache, parts, settings.preemption == "swap", settings.recompute_if_sooner)
+            swaps = settings.preemption == "swap"
+            tiered = TieredScheduler(cache, parts, settings.cpu_shared, swaps, settings.recompute_if_sooner)
             assembly.loaders.append((tiered, TierLoader(cache)))
             return tiered
         return VllmScheduler(cache, parts)

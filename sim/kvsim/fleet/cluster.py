@@ -1,6 +1,7 @@
 """The SimPy world: arrivals, the router, the replicas, their copies, and a sampler."""
 
 import functools
+import heapq
 from collections.abc import Callable, Generator
 
 import simpy
@@ -50,10 +51,8 @@ class Cluster:
         self._sent = 0
         self._next_arrival_ns = self._next_sample_ns = 0
         log.reports_ends = clients.is_closed or front_end.has_errands
-        # Copies, shared tiers and closed loops let one replica's step cause events, so nothing is known to be quiet.
-        self._foreseeable = not log.reports_ends and all(
-            replica.scheduler.outbox is None and replica.scheduler.is_independent for replica in replicas
-        )
+        # Shared tiers and closed loops let one replica's step touch another, so nothing is known to be quiet.
+        self._foreseeable = not log.reports_ends and all(replica.scheduler.is_independent for replica in replicas)
 
     def run(self, progress: Callable[[int], None]) -> None:
         self.start()
@@ -135,7 +134,8 @@ class _Server:
         self._cluster = cluster
         self._env = cluster.env
         self._log = cluster.log
-        self._outbox = [] if replica.scheduler.outbox is None else replica.scheduler.outbox
+        self._outbox = replica.scheduler.outbox
+        self._landings_ns = [_END_OF_TIME_NS]  # a heap of the ends of the copies that it has alarms for
         self._index = index
         self._alarm: Alarm | None = None  # any other that fires has been superseded
         self._alarm_for_ns = NEVER
@@ -173,7 +173,7 @@ class _Server:
         self._alarm = None
         replica = self.replica
         replica.begin(int(self._env.now))
-        replica.run_alone(self._cluster.quiet_until_ns)
+        replica.run_alone(min(self._cluster.quiet_until_ns, self._landings_ns[0]))
         if self._outbox or self._log.just_ended:
             self._pass_on()
         if replica.wake_ns != NEVER:
@@ -195,19 +195,15 @@ class _Server:
         if self._log.just_ended:
             self._cluster.release_next_turns()
         for copy in self._outbox:
-            # Of copies that end together, the one that started first lands first.
-            start_ns = copy.end_ns - copy.link.duration_ns(copy.blocks)
-            Alarm(self._env, copy.end_ns, Phase.LANDING + start_ns, functools.partial(self._land, copy))
+            heapq.heappush(self._landings_ns, copy.end_ns)
+            Alarm(self._env, copy.end_ns, Phase.LANDING + copy.start_ns(), functools.partial(self._land, copy))
         self._cluster.copies_under_way += len(self._outbox)
         self._outbox.clear()
 
     def _land(self, copy: Copy, _: Alarm) -> None:
-        scheduler = self.replica.scheduler
-        if is_awaited := scheduler.waits_for(copy):
-            self.replica.interrupt(copy.end_ns)
+        heapq.heappop(self._landings_ns)
         self._cluster.copies_under_way -= 1
-        self._cluster.clock.now_ns = copy.end_ns
-        scheduler.land(copy)
+        is_awaited = self.replica.land(copy)
         if self._outbox:
             self._pass_on()
         if is_awaited:

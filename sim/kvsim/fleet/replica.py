@@ -4,6 +4,7 @@ from typing import Final
 
 from kvsim.cache.clock import Clock
 from kvsim.cache.records import NEVER
+from kvsim.cache.tiers.copies import Copy, first_to_land
 from kvsim.costs.step import HostCost
 from kvsim.fleet.pipeline import Pipeline
 from kvsim.scheduling.interface import Scheduler
@@ -73,14 +74,29 @@ class Replica:
         if self._in_flight:
             self.scheduler.complete(self._in_flight.pop(0))
 
+    def land(self, copy: Copy) -> bool:
+        """At the `end_ns` of one of its copies. Returns whether that changes what can be scheduled."""
+        if is_awaited := self.scheduler.waits_for(copy):
+            self.interrupt(copy.end_ns)
+        self._clock.now_ns = copy.end_ns
+        self.scheduler.land(copy)
+        return is_awaited
+
     def run_alone(self, until_ns: int) -> None:
-        """Works through the steps that end before a time up to which nothing outside can matter."""
+        """Works through the steps and the outbox's copies that end before a time up to which nothing outside matters.
+
+        Within one instant a step ends, copies land, and then steps begin, as they do in the SimPy world.
+        """
         for _ in range(_STEPS_PER_CALL):
-            now_ns = self.wake_ns
-            if now_ns == NEVER or now_ns >= until_ns:
+            step_end_ns = until_ns if self.wake_ns == NEVER else min(self.wake_ns, until_ns)
+            if (copy := self._take_copy_before(step_end_ns)) is not None:
+                if self.land(copy) and self.wake_ns == NEVER:
+                    self._land_and_begin(copy.end_ns)
+            elif step_end_ns < until_ns:
+                self.finish()
+                self._land_and_begin(step_end_ns)
+            else:
                 return
-            self.finish()
-            self.begin(now_ns)
 
     def catch_up(self, now_ns: int) -> None:
         """Carries out the steps of the jump that are planned before now, and sets the clock."""
@@ -107,6 +123,18 @@ class Replica:
         self._clock.now_ns = now_ns
         scheduler, cache = self.scheduler, self.scheduler.prefix_cache
         return cache.used_blocks(), cache.idle_blocks(), len(scheduler.running), scheduler.waiting_count()
+
+    def _take_copy_before(self, time_ns: int) -> Copy | None:
+        copy = first_to_land(self.scheduler.outbox)
+        if copy is None or copy.end_ns >= time_ns:
+            return None
+        self.scheduler.outbox.remove(copy)
+        return copy
+
+    def _land_and_begin(self, now_ns: int) -> None:
+        while (copy := self._take_copy_before(now_ns + 1)) is not None:
+            self.land(copy)
+        self.begin(now_ns)
 
     def _launch(self, step: Step, now_ns: int) -> None:
         self._pipeline.launch(step, now_ns)

@@ -12,8 +12,10 @@ from kvsim.scheduling.vllm import Admission
 class GroupTieredScheduler(TieredScheduler):
     """Admits a request as if its whole hit were idle on the GPU. It then sits out until what was missing has come."""
 
-    def __init__(self, cache: GroupTieredCache, parts: SchedulerParts, recomputes_if_sooner: bool) -> None:
-        super().__init__(cache, parts, False, recomputes_if_sooner)
+    def __init__(
+        self, cache: GroupTieredCache, parts: SchedulerParts, shares_tiers: bool, recomputes_if_sooner: bool
+    ) -> None:
+        super().__init__(cache, parts, shares_tiers, False, recomputes_if_sooner)
         self._grouped = cache
 
     def quiet_steps(self, most: int) -> int:

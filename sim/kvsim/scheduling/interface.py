@@ -20,7 +20,7 @@ class Scheduler:
         self.depth: i64 = depth  # how many steps may be planned and not yet completed
         self.running: list[Job] = []
         self.log = log
-        self.outbox: list[Copy] | None = None  # where it makes copies: those that have yet to be carried
+        self.outbox: list[Copy] = []  # the copies that it has started, and that have yet to be carried
         self.is_independent = True  # it shares no cache with other replicas, so it may run ahead of them
 
     def submit(self, request: Request) -> None:

@@ -12,8 +12,11 @@ from kvsim.scheduling.vllm import Admission, VllmScheduler
 class TieredScheduler(VllmScheduler):
     """A request whose prefix lies in a lower tier is admitted, takes its blocks, and sits out until they have come."""
 
-    def __init__(self, cache: TieredCache, parts: SchedulerParts, swaps: bool, recomputes_if_sooner: bool) -> None:
+    def __init__(
+        self, cache: TieredCache, parts: SchedulerParts, shares_tiers: bool, swaps: bool, recomputes_if_sooner: bool
+    ) -> None:
         super().__init__(cache, parts)
+        self.is_independent = not shares_tiers
         self.outbox = cache.outbox
         self._tiered = cache
         self._swaps = swaps

@@ -119,9 +119,7 @@ class VllmScheduler(Scheduler):
             if job.awaited_samples != self.depth:
                 return 0
             steps = min(steps, min(job.final_tokens - job.tokens - ahead, job.shed_at_tokens - job.computed_tokens))
-        while steps > 0 and not self._decodes_fit(steps, self._blocks_for_jump()):
-            steps >>= 1
-        return max(steps, 0)
+        return max(self._steps_that_fit(steps, self._blocks_for_jump()), 0)
 
     def newcomer_may_run(self) -> bool:
         return not self.waiting.jobs or self.waiting.newcomer_may_lead()
@@ -138,8 +136,7 @@ class VllmScheduler(Scheduler):
             for job in self.running:
                 steps = min(steps, job.slide_at_tokens - job.tokens)
         if steps > 1 and not self.pool.batches and not self._decodes_fit(steps, self.pool.empty_blocks):
-            for job in self.running:
-                steps = min(steps, job.allocated_tokens - job.computed_tokens)
+            steps = self._steps_without_new_blocks(steps)
         return max(steps, 1)
 
     def decode(self, steps: i64) -> None:
@@ -156,13 +153,29 @@ class VllmScheduler(Scheduler):
     def _blocks_for_jump(self) -> int:
         return self.pool.free_blocks
 
+    def _steps_that_fit(self, most: i64, blocks: int) -> i64:
+        """At least half of the decode steps, up to a limit, for which this many new blocks suffice."""
+        if most <= 0 or self._decodes_fit(most, blocks):
+            return most
+        least, steps = self._steps_without_new_blocks(most), most >> 1
+        while blocks and steps > least and not self._decodes_fit(steps, blocks):
+            steps >>= 1
+        return max(steps, least) if blocks else least
+
+    def _steps_without_new_blocks(self, most: i64) -> i64:
+        for job in self.running:
+            most = min(most, job.allocated_tokens - job.computed_tokens)
+        return most
+
     def _decodes_fit(self, steps: i64, blocks: int) -> bool:
         if len(self.running) * self.cache.most_blocks_to_decode(steps) <= blocks:
             return True
         needed: i64 = 0
         for job in self.running:
             needed += self.cache.blocks_to_grow(job, job.computed_tokens + steps)
-        return needed <= blocks
+            if needed > blocks:
+                return False
+        return True
 
     # The running requests.
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from mypy_extensions import mypyc_attr
+
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.pool.table import BlockTable
+from kvsim.cache.sequence import Sequence
 from kvsim_traces.blocks import Lane
 
 
@@ -32,6 +35,7 @@ class Link:
         return self.free_at_ns
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Lease:
     """A request's blocks in one pool. They stay pinned until it has left and no copy reads or writes them."""
 
@@ -69,6 +73,7 @@ class Incoming:
             del self._of_tier[self._lane]
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Copy:
     """Blocks that cross one link together."""
 
@@ -79,12 +84,27 @@ class Copy:
         self.leases: list[Lease] = []  # of the blocks that it reads and writes
         self.brings: list[Incoming] = []
         self.then: list[Copy] = []  # these start when it has landed
+        self.fills: Sequence | None = None  # of a load onto the GPU: whose blocks those are
+        self.cached_end = 0  # and the end of the blocks to cache there when it lands
+
+    def start_ns(self) -> int:
+        """Of copies that end together, the one that started first lands first."""
+        return self.end_ns - self.link.duration_ns(self.blocks)
 
     def pin(self, lease: Lease) -> None:
         lease.copies += 1
         self.leases.append(lease)
 
     def carry(self, incoming: list[Incoming]) -> None:
-        self.brings += incoming
         for blocks in incoming:
+            self.brings.append(blocks)
             self.blocks += blocks.hi - blocks.lo
+
+
+def first_to_land(copies: list[Copy]) -> Copy | None:
+    first: Copy | None = None
+    for copy in copies:
+        is_tied = first is not None and copy.end_ns == first.end_ns
+        if first is None or copy.end_ns < first.end_ns or (is_tied and copy.start_ns() < first.start_ns()):
+            first = copy
+    return first

@@ -27,7 +27,8 @@ class Tier:
         """Pins blocks that `look_up` found, for the request that another table belongs to."""
         self.pool.step += 1
         table = BlockTable(like.request, like.path, like.prompt_tokens, lo)
-        self.pool.pin(table, hi)
+        if hi > lo:
+            self.pool.pin(table, hi)
         return Lease(self.pool, table)
 
     def extend_back(self, lease: Lease) -> list[Incoming]:

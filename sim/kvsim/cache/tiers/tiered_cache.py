@@ -25,13 +25,19 @@ class LinkedTier:
 class _EvictedBlocks(EvictionListener):
     """Collects what the GPU evicts, until it is written back."""
 
-    def __init__(self) -> None:
-        self.runs: list[Run] = []
+    def __init__(self, block_size: int) -> None:
+        self.tables: list[BlockTable] = []  # each with the blocks from its `lo` up to its `end`
+        self._block_size = block_size
+        self._path: list[Lane] = []  # the latest, as a lane is mostly evicted a few blocks at a time
 
     def evicted(self, run: Run, lo: int, hi: int, expired: bool) -> None:
-        if not expired and run.lane.id >= 0:  # nobody can ask for a private answer
-            self.runs.append(Run(run.lane, lo, hi, 0))
-            self.runs[-1]._request = run.request
+        if expired or run.lane.id < 0:  # nobody can ask for a private answer
+            return
+        if not self._path or self._path[-1] is not run.lane:
+            self._path = run.lane.path()
+        table = BlockTable(run.request, self._path, hi * self._block_size, lo)
+        table.end = hi
+        self.tables.append(table)
 
 
 class TieredCache(PagedCache):
@@ -49,8 +55,7 @@ class TieredCache(PagedCache):
         self.draining = 0  # requests that have left, and whose GPU blocks a copy still pins
         self.written_back_ns = 0  # when the blocks that were evicted last can be overwritten
         self._leases: dict[Sequence, list[Lease]] = {}  # of each admitted request: on the GPU, then in each tier
-        self._loads: dict[Copy, tuple[Sequence, int]] = {}  # each with the end of the blocks to cache when it lands
-        self._evicted = _EvictedBlocks()
+        self._evicted = _EvictedBlocks(self.block_size)
         if writes_back:
             self.pool.evictions = self._evicted
 
@@ -141,16 +146,15 @@ class TieredCache(PagedCache):
 
     def write_back(self, then: Copy | None = None) -> None:
         """Copies down what the GPU has evicted, and then starts a load that overwrites those blocks."""
-        if not self._evicted.runs and then is None:
+        if not self._evicted.tables and then is None:
             return
         copies = self._copies_down()
-        for run in self._evicted.runs:
-            like = BlockTable(run.request, run.lane.path(), run.hi * self.block_size)
-            leases = [linked.tier.lease(like, run.lo, run.lo) for linked in self.tiers]
+        for evicted in self._evicted.tables:
+            leases = [linked.tier.lease(evicted, evicted.lo, evicted.lo) for linked in self.tiers]
             for lease in leases:
                 lease.has_left = True
-            self._store(leases, run.hi, copies)
-        self._evicted.runs.clear()
+            self._store(leases, evicted.end, copies)
+        self._evicted.tables.clear()
         if then is not None:
             copies[0].then.append(then)
         self._send(copies[0])
@@ -194,15 +198,14 @@ class TieredCache(PagedCache):
 
     def touches_gpu(self, copy: Copy) -> bool:
         """Whether its landing fills or frees blocks on the GPU."""
-        return copy in self._loads or any(lease.has_left and lease.pool is self.pool for lease in copy.leases)
+        return copy.fills is not None or any(lease.has_left and lease.pool is self.pool for lease in copy.leases)
 
     def land(self, copy: Copy) -> None:
         for blocks in copy.brings:
             blocks.land()
-        if copy in self._loads:
-            sequence, end = self._loads.pop(copy)
-            sequence.is_loading = False
-            self.cache_blocks(sequence, 0, end * self.block_size)
+        if copy.fills is not None:
+            copy.fills.is_loading = False
+            self.cache_blocks(copy.fills, 0, copy.cached_end * self.block_size)
         for lease in copy.leases:
             lease.copies -= 1
             if lease.release_if_unused() and lease.pool is self.pool:
@@ -222,7 +225,7 @@ class TieredCache(PagedCache):
 
     def _start_load(self, sequence: Sequence, first: Copy, last: Copy, end: int) -> None:
         sequence.is_loading = True
-        self._loads[last] = sequence, end
+        last.fills, last.cached_end = sequence, end
         self.write_back(first)
 
     def _copies_down(self) -> list[Copy]:
