@@ -178,3 +178,10 @@ def test_an_impossible_setup_is_left_out_aloud():
 def test_bad_plans_are_refused(flags, said):
     with pytest.raises(kvsim.InputError, match=re.escape(said)):
         kvsim.plan(trace_of(STEADY), **{"slo": "ttft_p99_ms=20"} | flags)
+
+
+def test_the_answer_words_units_and_absent_settings():
+    trace = trace_of([row([index], out=10, at=200 * index, session_id=index) for index in range(4)])
+    found = kvsim.plan(trace, slo="session_mean_s=1", sessions=1, prefetch_s=["none", 1], max_replicas=1, **SERIAL)
+    assert "prefetch s none" in found.answer
+    assert "session mean 0.1 s" in found.answer

@@ -6,7 +6,7 @@ from typing import Any
 
 from kvsim.deployment.tiers import TIERS
 from kvsim_base.errors import unknown
-from kvsim_base.units import format_ms
+from kvsim_base.units import format_ms, format_s
 
 TIME = re.compile(r"(ttft|queue|tpot|e2e)_(?:mean|p(100|[1-9]\d?(?:\.\d{1,3})?))_ms")
 """A time that each request has, and a percentile of it or its mean."""
@@ -63,7 +63,7 @@ def is_share(metric: str) -> bool:
 
 def metric_title(metric: str) -> str:
     """Names a figure as tables do, as in "TTFT p99"."""
-    words = metric.removesuffix("_ms").split("_")
+    words = metric.removesuffix("_s" if _is_in_seconds(metric) else "_ms").split("_")
     return " ".join(word.upper() if word in ("ttft", "tpot", "slo") else word for word in words)
 
 
@@ -72,4 +72,10 @@ def format_metric(metric: str, value: float) -> str:
         return f"{value:.2%}"
     if metric.endswith("_ms"):
         return format_ms(value)
+    if _is_in_seconds(metric):
+        return format_s(value)
     return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _is_in_seconds(metric: str) -> bool:
+    return metric.endswith("_s") and not metric.endswith("_per_s")

@@ -32,6 +32,7 @@ def plan_lines(document: Document) -> list[str]:
 
 
 def _deployment(row: Document, document: Document) -> str:
+    """Words a row's cost and hardware, and its value of each other setting that was searched."""
     searched, prefills, ranks = document["searched"], row["prefill_replicas"], row["tp"] * row["dp"]
     groups = [_group(row["replicas"], "decode " if prefills else "", ranks, row["gpu"])]
     if prefills:
@@ -41,7 +42,7 @@ def _deployment(row: Document, document: Document) -> str:
     parts += [f"router {row['router']}"] if (prefills or row["replicas"]) * row["dp"] > 1 else []
     parts += [f"{row['cpu_capacity']} of host memory"] if row["cpu_capacity"] else []
     others = [name for name, values in searched.items() if len(values) > 1 and name not in ALWAYS_NAMED]
-    parts += [f"{name.replace('_', ' ')} {row[name]}" for name in others]
+    parts += [f"{name.replace('_', ' ')} {'none' if row[name] is None else row[name]}" for name in others]
     return f"{_cost(row)}: {', '.join(parts)}"
 
 
