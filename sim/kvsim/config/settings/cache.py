@@ -1,6 +1,7 @@
 """What the GPU's cache is, and how it evicts."""
 
 import msgspec
+from msgspec.structs import asdict
 
 from kvsim.config import conditions as when
 from kvsim.config.plugins import Plugin, load_plugin, parse_pairs
@@ -27,7 +28,7 @@ class TokenEviction(msgspec.Struct, frozen=True):
     kvcrush: int = 0
 
     def __str__(self) -> str:
-        return ":".join(f"{key}={value}" for key, value in vars(self).items() if value)
+        return ":".join(f"{key}={value}" for key, value in asdict(self).items() if value)
 
 
 def _token_eviction(wanted: object) -> TokenEviction:
