@@ -7,7 +7,7 @@ import pytest
 import kvsim
 from helpers import DATA, SAMPLES, hits, needs_data, public_trace, row, trace_of, write_rows
 from kvsim_traces.formats import FORMATS
-from kvsim_traces.formats.text import TEXT_FORMATS
+from kvsim_traces.formats.text.base import TextFormat
 from kvsim_traces.inspection import statistics
 
 # The format, the span in seconds, and each request's hit tokens in 16-token blocks.
@@ -44,7 +44,8 @@ def test_samples(name):
 
 
 def test_every_format_has_a_sample():
-    assert {format for format, _, _ in EXPECTED.values()} | set(TEXT_FORMATS) == set(FORMATS)
+    of_text = {name for name, format in FORMATS.items() if issubclass(format, TextFormat)}
+    assert {format for format, _, _ in EXPECTED.values()} | of_text == set(FORMATS)
 
 
 @needs_data

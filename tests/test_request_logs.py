@@ -10,7 +10,8 @@ import transformers
 
 import kvsim
 from helpers import SAMPLES, hits, write_rows
-from kvsim_traces.formats.text import TEXT_FORMATS
+from kvsim_traces.formats import FORMATS
+from kvsim_traces.formats.text.base import TextFormat
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.text import tokenizer as tokenizing
 from test_saved_files import mutated
@@ -158,7 +159,8 @@ def test_samples(name, tokenizer):
 
 
 def test_every_format_has_a_sample():
-    assert {format for format, _, _ in LOGS.values()} | {"sharegpt"} == set(TEXT_FORMATS)
+    of_text = {name for name, format in FORMATS.items() if issubclass(format, TextFormat)}
+    assert {format for format, _, _ in LOGS.values()} | {"sharegpt"} == of_text
 
 
 @pytest.mark.parametrize("name", ["claude-trace", "litellm", "langfuse", "otel", "dynamo-payloads"])

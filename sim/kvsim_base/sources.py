@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import itertools
 import json
 import os
 import re
@@ -52,15 +53,14 @@ class Source:
     def chunks(self) -> Iterator[bytes]:
         """Yields whole lines of UTF-8, many at a time."""
         pending: list[bytes] = []
-        line = 1
-        for chunk in self._utf8():
+        for index, chunk in enumerate(self._utf8()):
             end = chunk.rfind(b"\n") + 1
             if end:
-                yield b"".join([*pending, chunk[:end]])
-                line += chunk.count(b"\n")
+                yield b"".join([*pending, memoryview(chunk)[:end]])
                 pending.clear()
             pending.append(chunk[end:])
             if len(pending) * _CHUNK_BYTES > MAX_LINE_BYTES and sum(map(len, pending)) > MAX_LINE_BYTES:
+                line = 1 + sum(chunk.count(b"\n") for chunk in itertools.islice(self._utf8(), index + 1))
                 raise self.error(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB; split it", line)
         if rest := b"".join(pending):
             yield rest
@@ -76,7 +76,13 @@ class Source:
 
     def head(self) -> bytes:
         """Returns the first lines that are not blank, and refuses a file that is plainly something else."""
-        head = next((chunk.lstrip() for chunk in self.chunks() if not chunk.isspace()), b"")
+        return self.peek()[0]
+
+    def peek(self) -> tuple[bytes, Iterator[bytes]]:
+        """Returns the `head` and all `chunks`. It reads the first only once, as that may be the whole file."""
+        chunks = self.chunks()
+        blanks, first = next(((n, chunk) for n, chunk in enumerate(chunks) if not chunk.isspace()), (0, b""))
+        head = first.lstrip()
         if not head:
             raise self.error("is empty; check the step that wrote it")
         for start, cause in _IMPOSTORS.items():
@@ -84,7 +90,7 @@ class Source:
                 raise self.error(cause)
         if b"\0" in head[:4096]:
             raise self.error("is not a text file; unpack it, or export it as JSON lines or CSV")
-        return head
+        return head, self.chunks() if blanks else itertools.chain([first], chunks)
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         """Returns the error for a fault of this source, with its name and the line in front of the cause."""
@@ -105,7 +111,7 @@ class Source:
                     raise self.error("is not a text file, or is damaged UTF-16 or UTF-32; save it as UTF-8") from None
             if index == 0:
                 old_mac_endings = b"\n" not in chunk
-            yield chunk.replace(b"\r", b"\n") if old_mac_endings and b"\r\n" not in chunk else chunk
+            yield chunk.replace(b"\r", b"\n") if old_mac_endings and b"\r" in chunk and b"\r\n" not in chunk else chunk
 
     def _decompressed(self) -> Iterator[bytes]:
         try:

@@ -5,11 +5,14 @@ end: a child may leave it anywhere. Lanes are never cut where a later request br
 an eviction policy who will return.
 """
 
-from typing import Final
+from typing import Final, TypeAlias
 
 from kvsim_base.interrupts import heed_ctrl_c
+from kvsim_traces.id_text import first_id, shared_bytes
 
 NO_LANE: Final = -1
+Ids: TypeAlias = list[object] | bytes
+"""A list of ids, or its text (see `id_text`). Within one scope, all must have the same form."""
 
 
 class LaneBuilder:
@@ -18,32 +21,42 @@ class LaneBuilder:
     def __init__(self) -> None:
         self.parent: list[int] = []
         self.start: list[int] = []  # in ids
-        self.ids: list[list[object]] = []  # each lane's own, from its start on
+        self.ids: list[Ids] = []  # each lane's own, from its start on
         self.scope: list[int] = []  # numbered as they come
         self._scopes: dict[object, int] = {}
-        self._children: dict[object, int] = {}
+        self._children: dict[object, int] = {}  # an entry for each lane, in their order
 
-    def add(self, ids: list[object], scope: object = None) -> int:
+    def add(self, ids: Ids, scope: object = None) -> int:
         """The lane of the last id. Lists in different scopes share nothing."""
         lane = NO_LANE
         position = 0
         while position < len(ids):
-            branch: object = (scope, ids[0]) if lane == NO_LANE else (lane, position, ids[position])
-            child = self._children.get(branch)
-            if child is None:
-                self._children[branch] = len(self.parent)
+            first = first_id(ids, position) if isinstance(ids, bytes) else ids[position]
+            branch: object = (scope, first) if lane == NO_LANE else (lane, position, first)
+            child = self._children.setdefault(branch, len(self.parent))
+            if child == len(self.parent):
                 self.parent.append(lane)
-                self.start.append(position)
+                self.start.append(ids.count(b",", 0, position) if isinstance(ids, bytes) else position)
                 self.ids.append(ids[position:])
                 self.scope.append(self._scopes.setdefault(scope, len(self._scopes)))
-                return len(self.parent) - 1
+                return child
             lane = child
             position += _shared(self.ids[lane], ids, position)
         return lane
 
+    def forget_ids(self, first_lane: int) -> None:
+        """Frees the ids of the lanes from this one on, which no later list can share."""
+        for lane in range(first_lane, len(self.ids)):
+            self.ids[lane] = b""
+            self._children.popitem()
 
-def _shared(own: list[object], ids: list[object], offset: int) -> int:
-    """How many of a lane's ids recur in `ids` from `offset` on. The first is known to."""
+
+def _shared(own: Ids, ids: Ids, offset: int) -> int:
+    """How much of a lane's ids recurs in `ids` from `offset` on. The first is known to."""
+    if isinstance(own, bytes):
+        assert isinstance(ids, bytes)
+        return shared_bytes(own, ids, offset)
+    assert isinstance(ids, list)
     most = min(len(own), len(ids) - offset)
     count = 1
     while count < most and own[count] == ids[offset + count]:

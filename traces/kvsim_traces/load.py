@@ -9,15 +9,13 @@ from kvsim_base.errors import InputError, brief, unknown
 from kvsim_base.garbage import gc_paused
 from kvsim_base.options import build
 from kvsim_base.sources import Source
-from kvsim_traces.formats import FORMATS
+from kvsim_traces.formats import FORMATS, candidates
 from kvsim_traces.reading.assemble import assemble
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.folders import files_of, without_empty
 from kvsim_traces.reading.options import READING, ReadOptions
 from kvsim_traces.reading.records import sample_of
 from kvsim_traces.reading.rows import Record
-from kvsim_traces.storage.merge import merged
-from kvsim_traces.storage.parquet_reader import read_parquet
 from kvsim_traces.trace import Trace
 from kvsim_traces.turns import apply_assumptions
 
@@ -34,7 +32,7 @@ def load_trace(source: Any, *more: Any, progress: object = True, **options: obje
     sources = without_empty([found for item in inputs for found in _open(item, notes)], notes)
     if not sources:
         raise InputError("no trace was named; give a file, a folder or a DataFrame")
-    opened = [read_parquet(source) if source.is_parquet else source for source in sources]
+    opened = [_read_parquet(source) if source.is_parquet else source for source in sources]
     stored = [item for item in opened if isinstance(item, Trace)]
     if stored and len(stored) < len(opened):
         raise InputError(f"{stored[0].origin.name}: cannot be merged with other formats; convert those to Parquet too")
@@ -59,13 +57,19 @@ def _open(item: Any, notes: list[str]) -> list[Source]:
     raise InputError(f"{brief(item)} is not a trace; pass a path or a pandas DataFrame")
 
 
+def _read_parquet(source: Source) -> Trace | Source:
+    from kvsim_traces.storage.parquet_reader import read_parquet
+
+    return read_parquet(source)
+
+
 def _is_nested(sample: Record) -> bool:
-    return any(format.reads_subfolders and format.recognises(sample) for format in FORMATS.values())
+    return any(format.reads_subfolders and format.recognises(sample) for format in candidates(sample).values())
 
 
 def _read(sources: list[Source], options: ReadOptions, shows_progress: bool) -> Trace:
     samples = [_sample_with(options.columns or {}, source) for source in sources]
-    claimed = (name for name, format in FORMATS.items() if format.claims(sources, samples))
+    claimed = (name for name, format in candidates(samples[0]).items() if format.claims(sources, samples))
     named = options.trace_format or next(claimed, None)
     names = [_format_of(source, sample, named, options) for source, sample in zip(sources, samples, strict=True)]
     for source, name in zip(sources, names, strict=True):
@@ -74,8 +78,9 @@ def _read(sources: list[Source], options: ReadOptions, shows_progress: bool) -> 
             raise source.error(f"{cause}; read them apart, or convert each to Parquet first")
     if FORMATS[names[0]].derives_history:
         options = dataclasses.replace(options, assume_history=False)
-    format, *others = (FORMATS[names[0]](options, sample) for sample in samples)
-    for source, other in zip(sources[1:], others, strict=True):
+    format = FORMATS[names[0]](options, samples[0])
+    for source, sample in zip(sources[1:], samples[1:], strict=True):
+        other = type(format)(options, sample)
         if other.time_unit != format.time_unit:
             cause = f"has its times in {other.time_unit}, and {sources[0].name} in {format.time_unit}"
             raise source.error(f"{cause}; name their columns alike, or convert each to Parquet first")
@@ -98,7 +103,7 @@ def _format_of(source: Source, sample: Record, named: str | None, options: ReadO
         if named.lower() not in FORMATS:
             raise unknown("--trace-format", named, FORMATS)
         return named.lower()
-    if names := [name for name, format in FORMATS.items() if format.recognises(sample)]:
+    if names := [name for name, format in candidates(sample).items() if format.recognises(sample)]:
         return max(names, key=lambda name: FORMATS[name].is_preferred(options))
     raise source.error(
         f"is in no known format, as no field gives a prompt or its length. It has {brief(list(sample), 160)}; name the "
@@ -108,6 +113,8 @@ def _format_of(source: Source, sample: Record, named: str | None, options: ReadO
 
 def _stored(traces: list[Trace], options: ReadOptions) -> Trace:
     """Merges traces that were stored as Parquet, and refuses the options that can no longer act on them."""
+    from kvsim_traces.storage.merge import merged
+
     first = traces[0]
     reading = "time_unit", "trace_block_size", "id_scope", "benchmark_run"
     for name in (*reading, "assume_prefix", "assume_history", "start_rate", "turns"):

@@ -1,6 +1,7 @@
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from kvsim_base.errors import InputError
+from kvsim_traces.id_text import text_of
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import Name, PromptTokens, Record, Row, Time, Tokens
@@ -8,6 +9,7 @@ from kvsim_traces.reading.rows import Name, PromptTokens, Record, Row, Time, Tok
 
 class BailianRow(Row, kw_only=True):
     FALLBACKS: ClassVar = {"input_length": ["prompt_tokens"]}
+    TAKES_ID_TEXT: ClassVar = True
     chat_id: Name
     parent_chat_id: Name = -1
     timestamp: Time
@@ -37,8 +39,7 @@ class Bailian(Format[BailianRow]):
         self._chats.append(chat)
         if str(row.parent_chat_id) != "-1":
             self._parents[chat] = self.ledger.file, str(row.parent_chat_id)
-        ids: Any = row.hash_ids
-        self.ledger.add(row.timestamp, row.input_length, row.output_length, ids)
+        self.ledger.add(row.timestamp, row.input_length, row.output_length, text_of(row.hash_ids))
 
     def finish(self) -> None:
         """Finds each request's conversation by following the links to earlier turns, in any order of the rows."""

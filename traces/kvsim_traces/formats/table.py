@@ -1,8 +1,10 @@
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from kvsim_base.errors import InputError
 from kvsim_base.keys import squash
-from kvsim_traces.formats.usage.anthropic import CACHE_WRITE_NAMES, SUMS_THREE_COUNTS
+from kvsim_traces.formats.usage.cache_counts import CACHE_WRITE_NAMES, SUMS_THREE_COUNTS
+from kvsim_traces.id_text import text_of
+from kvsim_traces.lanes import Ids
 from kvsim_traces.reading.format import HAS_IDS, Format
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
 from kvsim_traces.reading.rows import (
@@ -29,6 +31,7 @@ class TableRow(Row):
         "model_name": "model",
     }
     FALLBACKS: ClassVar = {"cache_creation_input_tokens": CACHE_WRITE_NAMES}
+    TAKES_ID_TEXT: ClassVar = True
     input_length: PromptTokens
     cache_creation_input_tokens: Tokens | None = None
     cache_read_input_tokens: Tokens | None = None
@@ -56,7 +59,7 @@ class Table(Format[TableRow]):
         has_cache_counts = row.cache_read_input_tokens is not None or row.cache_creation_input_tokens is not None
         if has_cache_counts:
             self._add_cache_counts(row)
-        ids: Any = row.hash_ids
+        ids: Ids | None = None if row.hash_ids is None else text_of(row.hash_ids)
         scope = scope_of(row.model, row.adapter, row.cache_salt)
         delay = MISSING if row.delay is None else delay_ns(row.delay)
         if row.tool_wait_ms is not None:

@@ -6,18 +6,45 @@ import msgspec
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.limits import MAX_NESTING
+from kvsim_traces.id_text import text_of, text_of_json
 from kvsim_traces.limits import MAX_SPAN_S
+from kvsim_traces.reading.decoders import raw_fields, shallow
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import UNSTATED
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, WholeRow, to_row
 from kvsim_traces.reading.times import checked_number
 
+_USUAL_LEVELS = 4  # of requests within requests
+_raw_entries = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
+
 
 class WekaRow(WholeRow, kw_only=True):
     requests: list[Any]
     block_size: BlockSize | None = None
     hash_id_scope: str = "local"
+
+    @staticmethod
+    def decode(line: bytes) -> Record:
+        return shallow(_with_id_text(raw_fields(line)))
+
+
+class _IdText(NamedTuple):
+    """Stands in a record for a list of ids that was not decoded."""
+
+    text: bytes
+
+
+def _with_id_text(fields: dict[str, msgspec.Raw], levels: int = _USUAL_LEVELS) -> Record:
+    record: Record = {}
+    for key, raw in fields.items():
+        if key == "requests" and levels:
+            record[key] = [_with_id_text(entry, levels - 1) for entry in _raw_entries(raw)]
+        elif key == "hash_ids" and (text := text_of_json(raw)) is not None:
+            record[key] = _IdText(text)
+        else:
+            record[key] = msgspec.json.decode(raw)
+    return record
 
 
 class Call(Row):
@@ -39,6 +66,7 @@ class Subagent(Row):
 
 class _FoundCall(NamedTuple):
     call: Call
+    ids: bytes
     time: float
     markers: tuple[float, ...]
     """The times of the subagents that it lies in, from the outermost."""
@@ -46,6 +74,13 @@ class _FoundCall(NamedTuple):
     """Its own record, and then those of its subagents from the innermost."""
     place: str
     """Names its subagent by where that stands in the lists of requests, as in "4" or "4.2". The main agent has none."""
+
+
+def _call_and_ids(entry: object) -> tuple[Call, bytes]:
+    if isinstance(entry, dict) and isinstance(ids := entry.get("hash_ids"), _IdText):
+        return to_row(entry | {"hash_ids": []}, Call), ids.text
+    call = to_row(entry, Call)
+    return call, text_of(call.hash_ids)
 
 
 def _facts(found: _FoundCall) -> Record:
@@ -97,9 +132,9 @@ class Weka(Format[WekaRow]):
         self._conversations += 1
         self._weigh_markers(calls)
         local = row.hash_id_scope.lower() == "local" and self.options.id_scope is None
+        first_lane = len(self.ledger.lane_row)
         for found in calls:
-            call, time, markers, records, _ = found
-            ids: Any = call.hash_ids
+            call, ids, time, markers, records, _ = found
             scope, size = (self._conversations if local else 0, call.model), row.block_size or UNSTATED
             self.ledger.add(time, call.prompt_tokens, call.out, ids, size, scope, self._conversations)
             for record in (*records, _facts(found)):
@@ -107,6 +142,8 @@ class Weka(Format[WekaRow]):
             for record in reversed(records) if self.options.columns else ():
                 self.attributes.read(self.inner_columns.of(record, row.record))
             self._markers.append((markers[-1] if markers else 0, sum(markers)))
+        if local:
+            self.ledger.lanes.forget_ids(first_lane)
 
     def finish(self) -> None:
         """Puts the subagents' calls on the conversation's clock."""
@@ -149,7 +186,7 @@ class Weka(Format[WekaRow]):
                     inner = (*markers, self._start_s(subagent)), (entry, *around)
                     yield from self._calls(subagent.requests, *inner, f"{place}.{index}".removeprefix("."))
                 else:
-                    call = to_row(entry, Call)
-                    yield _FoundCall(call, checked_number("t", call.t), markers, (entry, *around), place)
+                    call, ids = _call_and_ids(entry)
+                    yield _FoundCall(call, ids, checked_number("t", call.t), markers, (entry, *around), place)
             except BadRow as error:
                 raise BadRow(f"requests[{index}]: {error}") from None

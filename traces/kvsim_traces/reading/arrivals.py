@@ -1,7 +1,6 @@
 """When each row arrives: from its time, from its delay after the turn before, or from a seeded draw."""
 
 import math
-import random
 from typing import Any
 
 import numpy as np
@@ -143,6 +142,8 @@ def _since_start_ns(collector: Collector, values: Any, timed: Mask, unit: str) -
 
 def _drawn_starts_ns(collector: Collector, previous: Column) -> Column:
     """Draws a Poisson start time for each conversation or lone request, in the order of the files."""
+    import random
+
     options = collector.options
     rate = options.start_rate or collector.format.start_rate
     uniform = random.Random(options.seed).random

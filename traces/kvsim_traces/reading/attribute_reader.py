@@ -55,7 +55,7 @@ class AttributeReader:
         self._under_other_key: dict[str, dict[int, object]] = {name: {} for name in ATTRIBUTES}
         # Records repeat their keys, and mostly their values, so each is examined once.
         self._matches = functools.lru_cache(_DISTINCT_CASES)(functools.partial(_match, names))
-        self._decoded_keys = functools.cache(self._find_decoded_keys)
+        self._decoded_keys = functools.cache(functools.partial(_decoded_keys, names))
         self._decoded = functools.lru_cache(_DISTINCT_CASES)(_decode)
 
     def names_attribute(self, key: str) -> bool:
@@ -72,10 +72,6 @@ class AttributeReader:
         """Does the same for a row that was decoded straight from JSON, with its other keys left undecoded."""
         for field, key in self._decoded_keys(type(row)):
             self._note(key, self._decoded(bytes(getattr(row, field))), first_row)
-
-    def _find_decoded_keys(self, row_type: type[Row]) -> list[tuple[str, _Key]]:
-        keys = self._matches(row_type.ATTRIBUTE_KEYS + row_type.__struct_encode_fields__)
-        return [(f"raw_{key.spelling}", key) for key in dict.fromkeys(keys) if key.spelling in row_type.ATTRIBUTE_KEYS]
 
     def finish(self, kept: NDArray[np.bool_], sources: list[Source], notes: list[str]) -> dict[str, Attribute]:
         """Returns a column for each attribute that a kept row has, and notes the values that could not be used."""
@@ -144,6 +140,11 @@ def _match(names: Mapping[_Path, str], keys: tuple[str, ...]) -> list[_Key]:
         for spelling, key in spelled
         if spelling == path[0]
     ]
+
+
+def _decoded_keys(names: Mapping[_Path, str], row_type: type[Row]) -> list[tuple[str, _Key]]:
+    keys = _match(names, row_type.ATTRIBUTE_KEYS + row_type.__struct_encode_fields__)
+    return [(f"raw_{key.spelling}", key) for key in dict.fromkeys(keys) if key.spelling in row_type.ATTRIBUTE_KEYS]
 
 
 def _nested(value: object, path: _Path) -> object:

@@ -28,6 +28,7 @@ class Collector:
         self.first_skipped = ""
         format.skip = lambda file, line, cause: self._skip(self.sources[file], line, cause, "Mend the row", 1)
         self._read(shows_progress and format.is_slow)
+        del format.skip  # it makes a cycle, which would keep the ledger until the next collection of garbage
         self.kept: Mask = np.ones(len(self.ledger.tip), bool)
         self.kept[format.struck_rows] = False
         self._need_rows()

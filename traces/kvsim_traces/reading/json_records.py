@@ -1,78 +1,40 @@
 """The records of a JSON file, with their line numbers: JSON lines, an array, or indented objects."""
 
+import io
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
-
-import msgspec
 
 from kvsim_base.json_files import TOO_DEEP, is_too_deep, json_values, why_invalid
-from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.reading.rows import BadRow, Row, WholeRow, fields_by_key, is_fallback
+from kvsim_traces.reading.decoders import REFUSALS, Decode
+from kvsim_traces.reading.rows import BadRow
 
 
 def json_records(
-    source: Source, row_type: type[Row] | None, names_attribute: Callable[[str], bool]
+    source: Source, head: bytes, chunks: Iterator[bytes], decoder_for: Callable[[bytes], Decode]
 ) -> Iterator[tuple[int, object]]:
-    """Yields plain JSON values and BadRows. A line that is spelled as the format spells it comes as a `row_type`."""
-    first_line = source.head().partition(b"\n")[0].strip()
+    """Yields plain JSON values, BadRows, and whatever the decoder that is chosen by the first line makes of a line."""
+    first_line = io.BytesIO(head).readline().strip()
     if first_line.startswith(b"[") or first_line.endswith((b"{", b"[", b",")):
         return ((line, _shallow(value)) for line, value in json_values(source))
-    return _lines(source, _strict_decoder(row_type, first_line, names_attribute))
+    return _lines(chunks, decoder_for(first_line))
 
 
-def _lines(source: Source, decoder: msgspec.json.Decoder[Any] | None) -> Iterator[tuple[int, object]]:
+def _lines(chunks: Iterator[bytes], decode: Decode) -> Iterator[tuple[int, object]]:
     number = 0
-    decode = decoder.decode if decoder else _refuse
-    for chunk in source.chunks():
+    for chunk in chunks:
         if chunk.isspace():
             number += chunk.count(b"\n")
             continue
-        for line in chunk.removesuffix(b"\n").split(b"\n"):
+        for line in io.BytesIO(chunk):
             number += 1
             try:
                 record = decode(line)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                if not line.strip(b" \t\r\x1a"):
+            except REFUSALS:
+                if not line.strip(b" \t\r\n\x1a"):
                     continue
-                record = _parse(line)
+                record = _parse(line.removesuffix(b"\n"))
             yield number, record
-
-
-def _refuse(line: bytes) -> object:
-    raise msgspec.DecodeError
-
-
-def _strict_decoder(
-    row_type: type[Row] | None, first_line: bytes, names_attribute: Callable[[str], bool]
-) -> msgspec.json.Decoder[Any] | None:
-    """Decodes lines that are spelled as the format spells them, and refuses any key that the first line lacks."""
-    try:
-        first = msgspec.json.decode(first_line, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    if row_type is None or issubclass(row_type, WholeRow):
-        return None
-    known = fields_by_key(row_type)
-    given = {key for key, raw in first.items() if bytes(raw) not in (b"null", b'""')}
-    unused = [
-        key for key in first if squash(key) not in known or (is_fallback(key, row_type) and known[squash(key)] in given)
-    ]
-    extras = {f"raw_{key}": key for key in unused if key.isidentifier()}
-    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in extras]
-    namespace = {"ATTRIBUTE_KEYS": tuple(filter(names_attribute, extras.values()))}
-    return msgspec.json.Decoder(
-        msgspec.defstruct(
-            "Strict",
-            fields,
-            bases=(row_type,),
-            namespace=namespace,
-            rename=extras,
-            kw_only=True,
-            forbid_unknown_fields=True,
-        )
-    )
 
 
 def _parse(line: bytes) -> object:

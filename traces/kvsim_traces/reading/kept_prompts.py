@@ -36,7 +36,7 @@ def kept_prompts(format: AnyFormat) -> Prompts | None:
     return Prompts(tokens, list(unusual), *of_lanes, format.wording, rows, tip, covered * is_tokens)
 
 
-def _packed(ids: list[Any], unusual: dict[object, int]) -> Tokens | list[int]:
+def _packed(ids: Any, unusual: dict[object, int]) -> Tokens | list[int]:
     """Numbers the ids that are no 31-bit integers from -1 down."""
     with contextlib.suppress(OverflowError, TypeError):
         tokens = np.frombuffer(array.array("I", ids), np.int32)

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from kvsim_traces.lanes import NO_LANE, LaneBuilder
+from kvsim_traces.id_text import spelled_alike
+from kvsim_traces.lanes import NO_LANE, Ids, LaneBuilder
 
 MISSING: Final = -1
 UNSTATED: Final = 0
@@ -41,7 +42,7 @@ class Ledger:
         time: object,
         prompt_tokens: int,
         output_tokens: int | None,
-        ids: list[object] | None,
+        ids: Ids | None,
         id_tokens: int = UNSTATED,
         scope: object = None,  # rows of different scopes, such as models, share nothing
         conversation: object = None,
@@ -65,27 +66,20 @@ class Ledger:
         if ids is not None:
             self.set_ids(len(self.tip) - 1, ids, scope, sizes)
 
-    def set_ids(self, row: int, ids: list[object], scope: object, sizes: list[int] | None = None) -> None:
+    def set_ids(self, row: int, ids: Ids, scope: object, sizes: list[int] | None = None) -> None:
         """Gives a row its ids. A format that finds them later must still do so in the order of the rows."""
-        self.covered[row] = len(ids) if sizes is None else sum(sizes)
+        if isinstance(ids, bytes):
+            self.covered[row] = ids.count(b",")
+        else:
+            ids = spelled_alike(ids)
+            self.covered[row] = len(ids) if sizes is None else sum(sizes)
         if not ids:
             return
         owner = self.files[row] if self._scope_is_file else 0
         if self._scope_is_conversation:
             owner = self.conversation[row] if self.conversation[row] != MISSING else -1 - row
-        tip = self.tip[row] = self.lanes.add(_spelled_alike(ids), (owner, scope, self.id_tokens[row]))
+        tip = self.tip[row] = self.lanes.add(ids, (owner, scope, self.id_tokens[row]))
         if tip == len(self.lane_row):
             start = self.lanes.start[tip]
             self.lane_row.append(row)
             self.lane_start.append(start if sizes is None else sum(sizes[:start]))
-
-
-def _spelled_alike(ids: list[object]) -> list[object]:
-    """Turns the id "7" into the id 7. Any other text, such as "007", stays as it is."""
-    if not isinstance(ids[0], str) and not isinstance(ids[-1], str):
-        return ids
-    return [int(id) if isinstance(id, str) and _is_plain_integer(id) else id for id in ids]
-
-
-def _is_plain_integer(text: str) -> bool:
-    return len(text) < 100 and text.removeprefix("-").isdecimal() and str(int(text)) == text

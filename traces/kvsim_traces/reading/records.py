@@ -1,6 +1,7 @@
 """The numbered records of any source: JSON, CSV or a DataFrame."""
 
 import datetime
+import functools
 import itertools
 import math
 import re
@@ -11,7 +12,7 @@ import numpy as np
 
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.reading.csv_records import csv_records
+from kvsim_traces.reading.decoders import Decode, abridged, refuse, row_decoder
 from kvsim_traces.reading.json_records import json_records
 from kvsim_traces.reading.rows import BadRow, Record, Row, shown, takes_list
 from kvsim_traces.reading.user_columns import Renamer
@@ -29,13 +30,23 @@ def records_of(
     names_attribute: Callable[[str], bool] = lambda _: False,
 ) -> Records:
     """Yields each record with its line number. `columns` maps a field to the user's name for it."""
+    if row_type is None or columns:
+        return _records(source, row_type, columns, lambda _: refuse)
+    return _records(source, row_type, columns, functools.partial(row_decoder, row_type, names_attribute))
+
+
+def _records(
+    source: Source, row_type: type[Row] | None, columns: dict[str, str] | None, decoder_for: Callable[[bytes], Decode]
+) -> Records:
     rename = Renamer(columns or {}, row_type)
     fields = {squash(column): field for field, column in rename.columns.items()}
     if source.frame is not None:
         records = _frame_records(source.frame)
-    elif _STARTS_AS_JSON.match(source.head()):
-        records = json_records(source, None if columns else row_type, names_attribute)
+    elif _STARTS_AS_JSON.match((peeked := source.peek())[0]):
+        records = json_records(source, *peeked, decoder_for)
     else:
+        from kvsim_traces.reading.csv_records import csv_records
+
         records = csv_records(
             source, lambda name: row_type is not None and takes_list(row_type, fields.get(squash(name), name))
         )
@@ -43,10 +54,11 @@ def records_of(
 
 
 def sample_of(source: Source, columns: dict[str, str] | None = None) -> Record:
-    """Returns each key of the first records, with the first value that it has."""
+    """Returns each key of the first records, with the first value that it has. Of a list it keeps one item."""
     records = []
     sample: Record = {}
-    for line, record in itertools.islice(records_of(source, columns=columns), _RECORDS_TO_FIND_COLUMNS):
+    decode = refuse if columns else abridged  # a column may lie anywhere in a list
+    for line, record in itertools.islice(_records(source, None, columns, lambda _: decode), _RECORDS_TO_FIND_COLUMNS):
         records.append((line, record))
         if isinstance(record, dict):
             sample = _merged(sample, record)
@@ -67,7 +79,7 @@ def _merged(sample: Record, record: Record, levels: int = 3) -> Record:
     merged = dict(sample)
     for key, value in record.items():
         if merged.get(key) is None:
-            merged[key] = value
+            merged[key] = value[:1] if isinstance(value, list) else value
         elif levels > 1 and isinstance(value, dict) and isinstance(merged[key], dict):
             merged[key] = _merged(merged[key], value, levels - 1)
     return merged

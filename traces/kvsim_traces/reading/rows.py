@@ -37,6 +37,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """Other keys for the fields. Those in one record must agree."""
     FALLBACKS: ClassVar[dict[str, list[str]]] = {}
     """For a field, the keys that stand in where a record lacks it. The first that the record has counts."""
+    TAKES_ID_TEXT: ClassVar[bool] = False
+    """Whether the format also takes its `hash_ids` as text (see `id_text`), which JSON lines give far faster."""
     ATTRIBUTE_KEYS: ClassVar[tuple[str, ...]] = ()
     """In a row that was decoded straight from JSON, the keys that name attributes. Each is in the field `raw_KEY`."""
 
@@ -45,6 +47,11 @@ class WholeRow(Row, kw_only=True):
     """A row that keeps the record that it was made of, for a format that enters its requests only later."""
 
     record: Any = None
+
+    @staticmethod
+    def decode(line: bytes) -> Record:
+        """May give the record of a usual JSON line faster than the general parser, which gets those that it refuses."""
+        raise msgspec.DecodeError
 
 
 R = TypeVar("R", bound=Row)

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from kvsim_base.keys import squash
+from kvsim_traces.formats.usage.cache_counts import CACHE_WRITE_NAMES, SUMS_THREE_COUNTS
 from kvsim_traces.formats.usage.format import UsageFormat
 from kvsim_traces.formats.usage.history import Call
 from kvsim_traces.reading.ledger import MISSING
@@ -10,13 +11,6 @@ from kvsim_traces.reading.rows import Adapter, BadRow, Name, Record, Time, Token
 from kvsim_traces.reading.times import delay_ns
 from kvsim_traces.reading.user_columns import decoded, value_at
 
-SUMS_THREE_COUNTS = "A prompt is input_tokens + cache_creation_input_tokens + cache_read_input_tokens."
-CACHE_WRITE_NAMES = [
-    "cache_creation_input_tokens",
-    "cache_creation_tokens",
-    "cache_write_input_tokens",
-    "cache_write_tokens",
-]
 _NAMES = {
     "input_tokens": ["input_tokens"],
     "cache_creation_input_tokens": CACHE_WRITE_NAMES,
