@@ -34,7 +34,7 @@ def abridged(line: bytes) -> Record:
 
 
 def _abridged_value(raw: msgspec.Raw) -> object:
-    if len(raw) < _LONG_LIST_BYTES or memoryview(raw)[:1] != b"[":
+    if len(raw) < _LONG_LIST_BYTES or memoryview(raw)[0] != ord("["):
         return msgspec.json.decode(raw)
     try:
         return [json.JSONDecoder().raw_decode(str(memoryview(raw)[1:], "utf-8").lstrip())[0]]

@@ -2,7 +2,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from kvsim_base.keys import squash
 from kvsim_base.sources import Source
-from kvsim_traces.formats.usage.anthropic import SUMS_THREE_COUNTS, Usage
+from kvsim_traces.formats.usage.anthropic import Usage
+from kvsim_traces.formats.usage.cache_counts import SUMS_THREE_COUNTS
 from kvsim_traces.formats.usage.format import UsageFormat
 from kvsim_traces.formats.usage.history import Call
 from kvsim_traces.reading.options import ReadOptions
