@@ -33,7 +33,7 @@ class TokenEviction(msgspec.Struct, frozen=True):
 
 def _token_eviction(wanted: object) -> TokenEviction:
     pairs = parse_pairs(str(wanted))
-    if not pairs or not set(pairs) <= set(vars(TokenEviction())):
+    if not pairs or not set(pairs) <= set(TokenEviction.__struct_fields__):
         raise ValueError("expected sizes in tokens, as in start=32:recent=128:max=672, and perhaps :kvcrush=BLOCKS")
     return TokenEviction(**{key: integer(0)(value) for key, value in pairs.items()})
 
