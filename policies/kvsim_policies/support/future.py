@@ -21,18 +21,25 @@ class Needs:
 
 
 class _Use:
-    """One request's lookup of a lane's blocks from `start` up to `end`."""
+    """One request's lookup of a lane's blocks from `start` up to `end`, in a list of that lane's lookups.
 
-    def __init__(self, request: i64, place: i64, start: i64, end: i64, needs_blocks: i64, later: _Use | None) -> None:
+    Where all of a lane's remaining lookups go on into one child, its list ends in the child's own. Otherwise the lists
+    of a conversation would grow with the square of its turns.
+    """
+
+    def __init__(self, lane: i64, request: i64, place: i64, start: i64, end: i64, needs_blocks: i64) -> None:
+        self.lane = lane
         self.request = request
         self.place = place  # in the order in which requests are expected
         self.start = start
         self.end = end
         self.needs_blocks = needs_blocks
-        self.later = later  # the next use of the lane
-        while later is not None and later.end <= end:
-            later = later.further
-        self.further: _Use | None = later  # the next that reaches further
+        self.later: _Use | None = None  # the next use of the lane
+        self.further: _Use | None = None  # the next that reaches further
+
+    def further_on(self, lane: i64) -> _Use | None:
+        """The uses that a lane shares with its child all leave it at one position, so none reaches further."""
+        return self.further if self.lane == lane else None
 
 
 class Uses:
@@ -44,31 +51,48 @@ class Uses:
     def __init__(self, blocks: BlockedTrace, expected: list[Request], groups: list[Needs] | None = None) -> None:
         self.requests = len(blocks.requests)
         self.first: list[_Use | None] = []
+        self._shared_ends: list[int] = []  # by lane, where the uses that it shares with a child leave it
         if groups is None:
             ends = [(request.prompt_tokens - 1) // blocks.block_size for request in blocks.requests]
             groups = [Needs([0] * self.requests, ends)]
         for needs in groups:
-            self.first += _first_uses(blocks, expected, needs)
+            self._add_group(blocks, expected, needs)
 
+    def end_on(self, lane: i64, use: _Use) -> i64:
+        """Where a use in a lane's list leaves that lane."""
+        return use.end if use.lane == lane else i64(self._shared_ends[lane])
 
-def _first_uses(blocks: BlockedTrace, expected: list[Request], needs: Needs) -> list[_Use | None]:
-    first: list[_Use | None] = [None] * blocks.lane_count
-    size = blocks.block_size
-    newest_lanes = list(accumulate([request.tip.id for request in expected], max, initial=-1))
-    for place in range(len(expected) - 1, -1, -1):
-        request = expected[place]
-        if place % 1024 == 0:
-            heed_ctrl_c()
-        start, end = needs.starts[request.index], needs.ends[request.index]
-        needs_blocks = (request.reusable_tokens + size - 1) // size
-        lane: Lane | None = request.tip
-        while lane is not None and start < end:
-            if lane.first < end:
-                if lane.id <= newest_lanes[place]:  # no cache has a lane before its first request
-                    first[lane.id] = _Use(request.index, place, start, end, needs_blocks, first[lane.id])
-                end = lane.first
-            lane = lane.parent
-    return first
+    def _add_group(self, blocks: BlockedTrace, expected: list[Request], needs: Needs) -> None:
+        offset, size, first = len(self.first), blocks.block_size, self.first
+        first += [None] * blocks.lane_count
+        self._shared_ends += [0] * blocks.lane_count
+        newest_lanes = list(accumulate([request.tip.id for request in expected], max, initial=-1))
+        for place in range(len(expected) - 1, -1, -1):
+            request = expected[place]
+            if place % 256 == 0:
+                heed_ctrl_c()
+            start, end, newest = needs.starts[request.index], needs.ends[request.index], newest_lanes[place]
+            needs_blocks = (request.reusable_tokens + size - 1) // size
+            lane: Lane | None = request.tip
+            use: _Use | None = None  # of the lane after this one
+            while lane is not None and start < end:
+                if lane.first < end:
+                    if lane.id <= newest:  # no cache has a lane before its first request
+                        index = offset + lane.id
+                        if use is None or use.later is not first[index]:
+                            use = _Use(index, request.index, place, start, end, needs_blocks)
+                            self._link(use)
+                        elif use.later is None:
+                            self._shared_ends[index] = end
+                        first[index] = use
+                    end = lane.first
+                lane = lane.parent
+
+    def _link(self, use: _Use) -> None:
+        use.later = further = self.first[use.lane]
+        while further is not None and self.end_on(use.lane, further) <= use.end:
+            further = further.further_on(use.lane)
+        use.further = further
 
 
 class Future(RequestListener):
@@ -82,6 +106,7 @@ class Future(RequestListener):
         self._turn = turn  # behind a round-robin router it sees every `of_turns`-th request
         self._of_turns = of_turns
         self.may_go_elsewhere = False  # whether to allow for a lookup that is expected here and made at another replica
+        self._uses = uses
         self._never = uses.requests
         self._upcoming = uses.first.copy()
         self._is_waiting = [False] * uses.requests
@@ -98,16 +123,16 @@ class Future(RequestListener):
 
     def urgency(self, run: Run) -> int:
         """Minus the place of the next request to look up the run's last block, or of one after the last."""
-        use = self._reaching(self._pending(run.lane), run.hi - 1, run.hi)
+        use = self._reaching(run.lane.id, self._pending(run.lane), run.hi - 1, run.hi)
         return -self._never if use is None or run.is_copy else -use.place
 
     def last_change(self, run: Run) -> int:
         """The last position in the run at which the next use differs from the block's before; else `run.lo`."""
-        position = run.lo
-        use = self._reaching(self._pending(run.lane), position, run.hi)
-        while use is not None and use.end < run.hi:
-            position = use.end
-            use = self._reaching(use.further, position, run.hi)
+        lane, position = run.lane.id, run.lo
+        use = self._reaching(lane, self._pending(run.lane), position, run.hi)
+        while use is not None and (end := self._uses.end_on(lane, use)) < run.hi:
+            position = end
+            use = self._reaching(lane, use.further_on(lane), position, run.hi)
         return position if use is None or use.start <= position else use.start
 
     def _is_past(self, request: i64) -> bool:
@@ -129,11 +154,11 @@ class Future(RequestListener):
         self._upcoming[lane.id] = use
         return use
 
-    def _reaching(self, use: _Use | None, lo: i64, hi: i64) -> _Use | None:
+    def _reaching(self, lane: i64, use: _Use | None, lo: i64, hi: i64) -> _Use | None:
         """The first use from this one on of any block from `lo` up to `hi`, by a request that this cache will serve."""
         while use is not None:
-            if use.end <= lo:
-                use = use.further
+            if self._uses.end_on(lane, use) <= lo:
+                use = use.further_on(lane)
             elif use.start >= hi or not self._will_come(use):
                 use = use.later
             else:
