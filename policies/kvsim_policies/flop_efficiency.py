@@ -2,6 +2,7 @@ import math
 
 from kvsim_policies.contract import Evictor, Policy, evict_tail
 from kvsim_policies.run import Run
+from kvsim_policies.support.heads import LowestHeads
 from kvsim_policies.support.utility import Utility
 
 
@@ -25,6 +26,7 @@ class FlopEfficiency(Policy):
 
     def start(self) -> None:
         self.utility = Utility(float(self.alpha), self.efficiency)
+        self._heads = LowestHeads(self.utility)
 
     def efficiency(self, position: int) -> float:
         """FLOPs per byte of the whole prefix that ends with this block, by Megatron-LM's own count."""
@@ -42,10 +44,9 @@ class FlopEfficiency(Policy):
         return run.lane.id >= 0
 
     def reclaim(self, pool: Evictor, blocks: int) -> None:
-        self.utility.scale(pool.candidates)
         if self.leaves or self.alpha == 0:
+            self.utility.scale(pool.candidates)
             while blocks:
                 blocks -= evict_tail(pool, self.utility.lowest_tail(pool.candidates, self.leaves), blocks)
         else:
-            for run, count in self.utility.lowest_heads(pool.candidates, blocks):
-                pool.evict(run, run.lo, run.lo + count)
+            self._heads.evict(pool, blocks)

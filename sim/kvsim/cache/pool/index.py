@@ -63,7 +63,9 @@ class RunIndex:
         runs.pop(slot)
 
     def move_start(self, run: Run, lo: int) -> None:
-        if len(self.lanes[run.lane]) == 1:
+        """Moves a run's start further on."""
+        runs = self.lanes[run.lane]
+        if runs[-1] is run or (runs[0] is run and runs[1].lo > lo):  # its place among them stays
             run._lo = lo
         else:
             self.remove(run)

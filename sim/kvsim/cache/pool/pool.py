@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+from mypy_extensions import i64
+
 from kvsim.cache.clock import Clock
 from kvsim.cache.pool.heap import RunQueue, checked_rank
 from kvsim.cache.pool.index import Cursor, RunIndex
@@ -12,6 +14,7 @@ from kvsim.cache.watch import NOBODY, EvictionWatch
 from kvsim_policies.contract import Policy, PolicyError, hook
 from kvsim_policies.request import RequestListener
 from kvsim_policies.run import Candidates, Release, Run
+from kvsim_policies.support.direct import DirectEvictor
 from kvsim_traces.blocks import Lane, segment_end
 
 _BEFORE_ALL_TICKS: Final = 1 << 50
@@ -45,6 +48,7 @@ class BlockPool:
         self._queues = [RunQueue(hook(policy, "reclaim") is None) for _ in range(max(int(policy.queues), 1))]
         self._cursor = Cursor()
         self._tick = 0
+        self._changes: i64 = 0  # to the idle runs, so that a policy can tell that there were none
 
         self.caches = bool(policy.caches)
         self._policy = policy
@@ -91,7 +95,7 @@ class BlockPool:
         if blocks > self.empty_blocks:
             self.expire()
         if blocks > self.empty_blocks:
-            self._make_room(blocks - self.empty_blocks, request)
+            self._evict_for(blocks - self.empty_blocks, request)
         self.empty_blocks -= blocks
         self.free_blocks -= blocks
 
@@ -246,6 +250,7 @@ class BlockPool:
 
     def _split(self, run: Run, at: int) -> Run:
         """Splits a run, and returns the head. The old object stays the tail, with its children and its rank."""
+        self._changes += 1
         head = Run(run.lane, run.lo, at, run.born)
         head.inherit(run)
         self.index.move_start(run, at)
@@ -277,6 +282,7 @@ class BlockPool:
 
     def _go_idle(self, run: Run, request: int, keep: bool) -> bool:
         """Ranks a run that nobody pins any more, or evicts it. Returns whether it stays cached."""
+        self._changes += 1
         self.free_blocks += run.hi - run.lo
         run._head = None
         run._tick = self._tick
@@ -293,6 +299,7 @@ class BlockPool:
 
     def _unlink(self, run: Run) -> None:
         """Takes a run that stops being idle out of the heap and out of its parent's count."""
+        self._changes += 1
         if run.is_candidate:
             self._queue(run.queue).remove(run)
         parent = run._parent
@@ -303,6 +310,11 @@ class BlockPool:
                 self._queue(parent.queue).push(parent)
 
     def _make_room(self, blocks: int, request: int) -> None:
+        """Evicts for a subclass, which may have changed idle runs in ways of its own."""
+        self._changes += 1
+        self._evict_for(blocks, request)
+
+    def _evict_for(self, blocks: int, request: int) -> None:
         self._taker = request
         self._empty(blocks)
         self._taker = NOBODY
@@ -320,6 +332,7 @@ class BlockPool:
             raise PolicyError(f"reclaim was asked for {blocks} blocks and freed {freed}", self._policy)
 
     def _evict(self, run: Run, lo: int, hi: int, expired: bool = False) -> None:
+        self._changes += 1
         self.evictions.evicted(run, lo, hi, expired)
         self.watch.evicted(run.lane, lo, hi, self.clock.now_ns, self._taker)
         if run.lo < lo and hi < run.hi:
@@ -337,7 +350,7 @@ class BlockPool:
             run._hi = run.lo
 
 
-class PoolEvictor:
+class PoolEvictor(DirectEvictor):
     """The `Evictor` that a policy's `reclaim` is given: only what the contract offers, with each request checked."""
 
     def __init__(self, pool: BlockPool) -> None:
@@ -349,8 +362,7 @@ class PoolEvictor:
 
     @property
     def candidates(self) -> Candidates:
-        queues = self._pool._queues
-        return Candidates(queues[0].heap.runs if len(queues) == 1 else [run for q in queues for run in q.heap.runs])
+        return Candidates(self._candidates())
 
     def lowest(self, queue: int = 0) -> Run | None:
         return self._pool._queue(queue).lowest()
@@ -367,6 +379,13 @@ class PoolEvictor:
     def evict(self, run: Run, lo: Any, hi: Any) -> None:
         # NumPy's integers are no `int` to compiled code.
         self._evict(run, lo if isinstance(lo, int) else int(lo), hi if isinstance(hi, int) else int(hi))
+
+    def _candidates(self) -> list[Run]:
+        queues = self._pool._queues
+        return queues[0].heap.runs if len(queues) == 1 else [run for queue in queues for run in queue.heap.runs]
+
+    def _changes(self) -> int:
+        return self._pool._changes
 
     def _evict(self, run: Run, lo: int, hi: int) -> None:
         pool = self._pool
