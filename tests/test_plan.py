@@ -65,6 +65,7 @@ def test_a_budget_does_not_hide_the_fleets_within_it(large_grid_rules, monkeypat
 
 
 def test_a_fleet_that_is_tried_only_to_explain_a_miss_can_be_the_answer(large_grid_rules, monkeypatch):
+    monkeypatch.setattr(cheapest, "_SMALL_FLEETS", 1)  # so that 13 is the nearest miss, and 7 its half
     monkeypatch.setattr(planner, "_SPARE_REQUESTS", 0)
     setup = {"step_ms": 10, "max_num_batched_tokens": 32, "slo": "ttft_p50_ms=30", "capacity": "64blocks"}
     assert kvsim.plan(in_turn(7), max_replicas=13, **setup).best["replicas"] == 7

@@ -5,6 +5,7 @@ from kvsim.analysis.findings import Findings
 from kvsim.analysis.points import resolve, run_points
 from kvsim.analysis.sizing import capacity_range
 from kvsim.results.differences import Conclusions, best_online, name_of
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.study import Study
 from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
@@ -14,7 +15,7 @@ _CURVE_POINTS = 7
 
 
 def conclude(study: Study, sweep: Sweep) -> Conclusions:
-    if study.plan:  # it has its answer, and needs nothing more
+    if isinstance(study, PlanStudy):  # it has its answer, and needs nothing more
         return Conclusions([], [None] * len(study.points), study, *_explanation(study, study.chosen))
     study = study.fitting or study
     findings = Findings(study, sweep)

@@ -64,7 +64,7 @@ class Comparison:
         """From `curve` with a `target`: the capacity that each policy needs."""
         import pandas as pd
 
-        return pd.DataFrame((self._study.sizing or {}).get("sizing", []))
+        return pd.DataFrame(self.to_dict().get("sizing", []))
 
     @property
     def notes(self) -> list[str]:

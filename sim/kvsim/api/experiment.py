@@ -11,6 +11,7 @@ from kvsim.api.comparison import Comparison
 from kvsim.config.idle import idle_warnings
 from kvsim.config.inputs import input_files
 from kvsim.config.settings import SETTINGS
+from kvsim.results.curve_study import CurveStudy
 from kvsim.results.goals.goals import GOAL_OPTIONS, Goals
 from kvsim.results.study import Study
 from kvsim.simulation.grid import expand
@@ -128,6 +129,8 @@ class CurveExperiment(Experiment):
         rest = {"mode": "sequential", "capacity": "unlimited", **options}
         self._target = TARGET.read(rest.pop("target", None))
         self._count = POINTS.read(rest.pop("points", POINTS.default))
+        if self._target and "load" in options:
+            raise InputError("--load would give each capacity its own rate, and --target needs one; give a --speedup")
         self._chooses_capacities = "capacity" not in options
         super().__init__(trace, rest, executor, by)
 
@@ -137,7 +140,8 @@ class CurveExperiment(Experiment):
             possible = [point.settings for point in points if isinstance(point, Scenario)]
             sizes = capacity_range(sweep, possible, self._count)
             points = resolve_all(settings.changed(capacity=size) for size in sizes for settings in self._grid)
-        study = run_study(sweep, at_their_loads(sweep, points), self.goals)
-        sizing = sizing_rows(sweep, study, self._target) if self._target else []
-        study.sizing = {"target": self._target, "sizing": sizing}
+        rows = run_study(sweep, at_their_loads(sweep, points)).points
+        study = CurveStudy(sweep.runner.trace, rows, sweep.notes, self.goals)
+        if self._target:
+            study.target, study.sizing = self._target, tuple(sizing_rows(sweep, study, self._target))
         return study

@@ -11,6 +11,7 @@ from kvsim.api.comparison import Comparison, Path, as_frame
 from kvsim.api.experiment import Experiment
 from kvsim.api.keywords import CompareKeywords, lists_keywords
 from kvsim.config.settings import SETTINGS, values_of
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.study import Study
 from kvsim.results.text.command import values_in
 from kvsim.results.text.planning import plan_lines
@@ -70,7 +71,7 @@ class Plan(Comparison):
     def save_baseline(self, path: Path) -> None:
         """Stores the best deployment and its targets for `check`."""
         study = self._study
-        if study.chosen is None:
+        if not isinstance(study, PlanStudy) or study.chosen is None:
             raise InputError(f"{path}: not written, as no deployment meets the targets")
         Comparison(Study(study.whole_trace, [study.chosen], goals=study.goals), inputs=self._inputs).save_baseline(path)
 

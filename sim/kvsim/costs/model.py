@@ -92,7 +92,7 @@ class Model:
 
     @cached_property
     def full_layers(self) -> int:
-        """The layers that keep something of every token."""
+        """The layers that keep something of every token. Only users' policies read it, from their context."""
         return sum(kept.count for kept in self.cached_layers() if kept.kind == "full")
 
     @cached_property
@@ -138,7 +138,7 @@ class Model:
 
     @property
     def mlp_weights(self) -> int:
-        """Those that every token passes through, in all layers: dense MLPs, shared experts and routers."""
+        """Those of all dense MLPs, shared experts and routers. Only users' policies read it, from their context."""
         return sum(mlp.weights * count for mlp, count in self._layers_of(Mlp).items()) - self.expert_weights
 
     @property

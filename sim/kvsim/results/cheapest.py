@@ -4,6 +4,7 @@ import math
 
 from kvsim.results.differences import MATTERS_POINTS, is_lru, is_online, most_telling
 from kvsim.results.goals.slo import Slo, Target
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.study import Study, distinct
 from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
@@ -77,7 +78,7 @@ def demand_of(study: Study, result: Result) -> str:
 
 def chosen(study: Study) -> list[Result]:
     """Returns the setup to buy for each demand that has one. A plan has made its own choice."""
-    if study.plan:
+    if isinstance(study, PlanStudy):
         return [study.chosen] if study.chosen else []
     return [choice.cheapest for choice in choices(study) if choice.cheapest]
 

@@ -9,7 +9,7 @@ from kvsim.results.goals.goals import NO_GOALS, Goals
 from kvsim.results.hints import derived_hints, hint_warnings
 from kvsim.results.summaries.trace import notes_of
 from kvsim.results.text.captions import Document
-from kvsim.results.text.command import command_line, values_in, without_defaults
+from kvsim.results.text.command import Values, command_line, values_in, without_defaults
 from kvsim.results.text.tables import format_capacity
 from kvsim.simulation.overload import COMFORTABLE_LOAD, OVERLOADED, overloaded
 from kvsim.simulation.result import Impossible, Result
@@ -23,6 +23,8 @@ SCHEMA = 1
 
 class Study:
     """Holds a row for each point of a grid, whether it ran, failed or was impossible."""
+
+    command_name = "compare"
 
     def __init__(
         self,
@@ -38,14 +40,8 @@ class Study:
         self.results = [point for point in points if isinstance(point, Result)]
         self.succeeded = [result for result in self.results if result.error is None]
         self.whole_trace = trace
-        self.sizing: Document | None = None
-        """What `curve` adds to the document."""
         self.split: Document | None = None
         """What `--by` adds to the document."""
-        self.plan: Document | None = None
-        """What `plan` adds to the document."""
-        self.chosen: Result | None = None
-        """A plan's best deployment."""
         self.fitting: Study | None = None
         """If every row is overloaded on a fleet that the user did not choose: the same on one that fits."""
         self._sweep_notes = list(notes)
@@ -103,37 +99,14 @@ class Study:
                 notes.append(Note(point.error, Level.ERROR))
             else:
                 notes += point.scenario.notes + point.notes
-        if self.plan and not (self.chosen and self.chosen.is_overloaded):  # it shows fleets too small on purpose
-            return [note for note in distinct(notes) if note != OVERLOADED]
-        return [self._on_overload() if note == OVERLOADED else note for note in distinct(notes)]
+        return [told for note in distinct(notes) for told in (self._on_overload() if note == OVERLOADED else [note])]
 
     def command(self, **more: object) -> str:
         """Returns the command line that gives this study, with these flags too."""
-        more = self.goals.plain() | more
-        if self.plan:
-            values = {"policy": self.values["policy"]} | self.plan["searched"]
-            if values["replicas"] == list(range(1, len(values["replicas"]) + 1)):
-                values["max_replicas"] = values.pop("replicas")[-1:]
-            return command_line("plan", self.whole_trace, values, more)
-        values = without_defaults(self.values)
-        if "load" in values | more:
-            values.pop("speedup", None)  # it follows from the load
-        if self.split:
-            values["by"] = self.split["by"]
-        if self.sizing:  # a curve's default mode is another
-            values |= {"mode": self.values["mode"]} | ({"target": [t]} if (t := self.sizing["target"]) else {})
-        return command_line("curve" if self.sizing else "compare", self.whole_trace, values, more)
-
-    def _on_overload(self) -> Note:
-        if self.plan:
-            return overloaded("the best fleet is", "A longer trace would miss these targets; tighten them.")
-        is_general = all(result.is_overloaded for result in self.succeeded)
-        which = "the setup is" if is_general else "the rows so marked are"
-        fleet = "`kvsim plan --slo TARGETS` finds the fleet that this traffic needs."
-        if not self.trace.duration_s:
-            return overloaded(which, f"They all arrive at once, so raise --replicas. {fleet}")
-        slower = self.command(load=COMFORTABLE_LOAD).replace("\n", " && ")
-        return overloaded(which, f"To compare at a rate that the setup sustains, run `{slower}`. {fleet}")
+        flags = self._flags() | ({"by": self.split["by"]} if self.split else {})
+        if "load" in flags | more:
+            flags.pop("speedup", None)  # it follows from the load
+        return command_line(self.command_name, self.whole_trace, flags, self.goals.plain() | more)
 
     def document(self) -> Document:
         config = {name: values if len(values) > 1 else values[0] for name, values in self.values.items()}
@@ -146,11 +119,26 @@ class Study:
             "config": config | {"timing": "; ".join(clauses) or "none"},
             **self.goals.plain(),
             "results": self.rows(),
-            **(self.plan or {}),
-            **(self.sizing or {}),
+            **self._findings(),
             **(self.split or {}),
             "notes": [str(note) for note in self.notes()],
         }
+
+    def _findings(self) -> Document:
+        """Returns the keys that a kind of study adds to the document."""
+        return {}
+
+    def _flags(self) -> Values:
+        return without_defaults(self.values)
+
+    def _on_overload(self) -> list[Note]:
+        is_general = all(result.is_overloaded for result in self.succeeded)
+        which = "the setup is" if is_general else "the rows so marked are"
+        fleet = "`kvsim plan --slo TARGETS` finds the fleet that this traffic needs."
+        if not self.trace.duration_s:
+            return [overloaded(which, f"They all arrive at once, so raise --replicas. {fleet}")]
+        slower = self.command(load=COMFORTABLE_LOAD).replace("\n", " && ")
+        return [overloaded(which, f"To compare at a rate that the setup sustains, run `{slower}`. {fleet}")]
 
     def _identity(self, point: Result | Impossible) -> Document:
         hints = {"derived_hints": derived_hints(point.settings)} if any(self.values["hints"]) else {}

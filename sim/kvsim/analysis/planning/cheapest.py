@@ -9,6 +9,7 @@ from kvsim.results.differences import runs_lru
 
 _AT_ONCE = 4  # few, so that early finds spare later setups; fixed, so that the result is the same for any --jobs
 _FEW_CANDIDATES = 32
+_SMALL_FLEETS = 1 / 8  # of the sizes to try
 _NEIGHBOURS = 0.75, 1.25, 1.5, 2  # as multiples of the best fleet
 
 
@@ -30,7 +31,9 @@ class CheapestSearch:
         """It simulates at most about `spare_requests` on the candidates that bisection skipped."""
         if len(self.candidates) <= min(_FEW_CANDIDATES, spare_requests / len(self._trials.trace)):
             self._trials.finish(self.candidates)  # so that the front is whole too
-        side_by_side(self._trials.meet, map(self._bisection, self.setups), _AT_ONCE)
+        for share in _SMALL_FLEETS, 1:  # small ones first: they run faster, and a find there spares the large
+            parts = (setup[: math.ceil(share * len(setup))] for setup in self.setups)
+            side_by_side(self._trials.meet, map(self._bisection, parts), _AT_ONCE)
         self._try_the_rest(spare_requests)
         self._trials.finish(self._neighbours())
         if self.best is None and (nearest := nearest_miss(self._trials, self.candidates)):
@@ -65,14 +68,16 @@ class CheapestSearch:
 
     def _bisection(self, setup: list[Candidate]) -> Generator[Candidate, bool, None]:
         """Starts from the largest that could be the best, since most setups miss there and need no second try."""
-        too_few, enough = 0, math.inf
+        enough = min((one.settings.replicas for one in setup if one.meets), default=math.inf)
+        missing = [one.settings.replicas for one in setup if one.meets is False]
+        too_few = max((replicas for replicas in missing if replicas < enough), default=0)
         while left := self._promising(one for one in setup if too_few < one.settings.replicas < enough):
             tried = left[-1] if enough == math.inf else left[len(left) // 2]
             if (yield tried):
                 enough = tried.settings.replicas
             else:
                 too_few = tried.settings.replicas
-        self.progress += 0.6 / len(self.setups)
+        self.progress += 0.3 / len(self.setups)
 
     def _try_the_rest(self, most_requests: float) -> None:
         trials, end = self._trials, self._trials.simulated_requests + most_requests

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kvsim.analysis.planning.cheapest import CheapestSearch, cheapest, nearest_miss
 from kvsim.analysis.planning.nearest_miss import cause_of_miss
 from kvsim.analysis.planning.trials import Candidate, Trials
-from kvsim.results.study import Study
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.text.captions import Document
 from kvsim.results.text.command import Values, command_line, values_in, without_defaults
 from kvsim.results.text.planning import ALWAYS_NAMED
@@ -47,14 +47,14 @@ class PlanFindings:
     def search_of(self, candidate: Candidate) -> CheapestSearch:
         return next(search for search in self._searches.values() if candidate in search.candidates)
 
-    def study(self, notes: list[Note]) -> Study:
+    def study(self, notes: list[Note]) -> PlanStudy:
         if not self._finished:
             raise InputError(next(iter(self._failures())))
         best, nearest = self.best, None if self.best else nearest_miss(self._trials, self._finished)
         latency = next((target.metric for target in self._slo.targets if target.time), self._slo.targets[0].metric)
         front = self._front(latency)
         results = [one.result for one in self._shown(nearest, front) if one.result]
-        study = Study(self._trials.whole_trace, results, notes, self._trials.goals, ["replicas", *self._varied])
+        study = PlanStudy(self._trials.whole_trace, results, notes, self._trials.goals, ["replicas", *self._varied])
         study.values["replicas"].sort()
         study.plan = {
             "best": best and self._row(best),

@@ -35,8 +35,10 @@ def can_screen(settings: Settings) -> bool:
 
 def must_miss(slo: Slo, trace: Trace, start: Result) -> bool:
     """Tells from a replay of the start of `trace` whether a replay of all of it misses a target."""
-    bounds = lower_bounds(slo, trace, start)
-    return any(not target.is_met_by(bounds[target.metric]) for target in slo.binding if bounds.get(target.metric))
+    first = first_counted(len(trace), start.settings.warmup)
+    bounds = lower_bounds(slo, trace, start) | {"unservable": int(start.requests["unservable"][first:].sum())}
+    ceilings = (target for target in slo.binding if not target.is_floor and bounds.get(target.metric))
+    return any(not target.is_met_by(bounds[target.metric]) for target in ceilings)
 
 
 def lower_bounds(slo: Slo, trace: Trace, start: Result) -> dict[str, float | None]:

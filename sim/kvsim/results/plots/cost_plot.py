@@ -7,6 +7,7 @@ from matplotlib.ticker import PercentFormatter
 
 from kvsim.results.cheapest import LATENCIES, SLOWDOWN, choices, chosen
 from kvsim.results.goals.figures import is_share, metric_title, more_is_better
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.plots import chart
 from kvsim.results.plots.chart import Chart, Look
 from kvsim.results.plots.looks import looks_of
@@ -87,7 +88,8 @@ class CostPlot:
     def _fronts(self, metric: str) -> list[list[Point]]:
         """There is one for each demand. A plan's front has deployments that its table leaves out."""
         cost = "cost_per_hour" if self._study.goals.price else "gpus"
-        planned = [row for row in (self._study.plan or {}).get("front", []) if not row.get("overloaded")]
+        front = self._study.plan["front"] if isinstance(self._study, PlanStudy) else []
+        planned = [row for row in front if not row.get("overloaded")]
         more = [(row[cost], row[metric]) for row in planned if row.get(metric) is not None]
         return [_front(self._points(choice.steady, metric) + more, metric) for choice in self._choices]
 

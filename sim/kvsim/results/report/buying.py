@@ -5,6 +5,7 @@ from kvsim.results.differences import MATTERS_POINTS, is_lru
 from kvsim.results.goals.figures import format_metric, metric_title
 from kvsim.results.goals.goals import format_cost
 from kvsim.results.goals.slo import Target
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.study import Study, distinct
 from kvsim.results.text.planning import plan_lines
 from kvsim.simulation.result import Result
@@ -12,7 +13,7 @@ from kvsim.simulation.result import Result
 
 def buying_advice(study: Study) -> list[str]:
     """Returns sentences, of which the first is the headline. There are none if there is nothing to choose."""
-    if study.plan:
+    if isinstance(study, PlanStudy):
         return plan_lines(study.document())
     found = choices(study)
     if not found:

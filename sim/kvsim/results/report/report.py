@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from kvsim.results import differences
 from kvsim.results.differences import Conclusions, Difference
 from kvsim.results.explanation.tables import passages
+from kvsim.results.plan_study import PlanStudy
 from kvsim.results.plots.cost_plot import CostPlot
 from kvsim.results.plots.plots import Plots
 from kvsim.results.report import page
@@ -52,7 +53,7 @@ def render_report(
         answers=list(filter(None, answers)),
         warnings=[str(note) for note in distinct(asked.notes() + study.notes()) if note.level is not Level.NOTE],
         costs=embedded[: len(costs.metrics)],
-        savings=savings_table(study.plan) if study.plan else [],
+        savings=savings_table(study.plan) if isinstance(study, PlanStudy) else [],
         tables=_tables(asked, conclusions.against_lru),
         conventions=conventions(document),
         splits=tables.split_tables(asked.document()),
