@@ -1,6 +1,7 @@
 """The benchmarks of reading traces. `run.py` runs them."""
 
 import functools
+import gzip
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import msgspec
 
 import inputs
 import kvsim
-from harness import Figure, Work, ratio
+from harness import Figure, Process, Work, ratio
 
 
 def _peak_bytes(work: Work) -> int:
@@ -35,6 +36,36 @@ def reading() -> Iterator[Figure]:
     yield ratio("JSON lines / Parquet", load_one, load_parquet, ">= 10", 15)
     yield ratio("Ten times the trace: time", load_ten, load_one, "<= 12")
     yield Figure("Ten times the trace: memory", [_peak_bytes(load_ten) / _peak_bytes(load_one)], "<= 12")
+    yield from _weka()
+
+
+def _weka_copies(count: int) -> Path:
+    """Copies of WEKA's files under names of their own. Their ids are local, so no two copies share any."""
+    folder = inputs.SCRATCH / f"weka-{count}"
+    folder.mkdir(exist_ok=True)
+    for file in (inputs.DATA / "traces" / "weka").glob("*.json.gz"):
+        data = gzip.decompress(file.read_bytes())
+        for copy in range(count):
+            renamed = data.replace(b'"id":"', f'"id":"{copy}-'.encode(), 1)
+            (folder / f"{copy}-{file.name}").write_bytes(gzip.compress(renamed, compresslevel=6))
+    return folder
+
+
+def _unpack_and_parse(folder: Path) -> None:
+    for file in folder.iterdir():
+        msgspec.json.decode(gzip.decompress(file.read_bytes()))
+
+
+def _weka() -> Iterator[Figure]:
+    few, many = _weka_copies(1), _weka_copies(10)
+    for folder, rounds in (few, 7), (many, 3):
+        name = f"{len(list(folder.iterdir()))} of WEKA's files / unpacking them and msgspec parsing them"
+        load, parse = (functools.partial(work, folder) for work in (kvsim.load_trace, _unpack_and_parse))
+        yield ratio(name, load, parse, "<= 2", rounds)
+    code = "import sys, kvsim; kvsim.load_trace(sys.argv[1])"
+    many_mib, few_mib = (Process("python", "-c", code, folder).peak_mib() for folder in (many, few))
+    peaks = f"{many_mib:,.0f} / {few_mib:,.0f} MiB"
+    yield Figure("Ten times WEKA's files: the memory of the process", [many_mib / few_mib], "<= 3", peaks)
 
 
 def _read_text(path: Path) -> Work:

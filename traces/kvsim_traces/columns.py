@@ -107,7 +107,7 @@ class TraceColumns:
         columns["conversation"] = _numbered_in_order(columns["conversation"])
         lengths = self.known_tokens[requests]
         lanes = renumber(self.lane_parent.tolist(), self.lane_start.tolist(), columns["tip"].tolist(), lengths.tolist())
-        columns["lane_parent"], columns["lane_start"], columns["tip"] = (np.array(x, np.int64) for x in lanes)
+        columns["lane_parent"], columns["lane_start"], columns["tip"] = map(column_of, lanes)
         return dataclasses.replace(self, **columns)
 
     def canonical(self) -> Self:
@@ -128,6 +128,11 @@ class TraceColumns:
         tip[requests] = len(self.lane_parent) + np.arange(len(requests))
         lane_parent, lane_start = np.append(self.lane_parent, parent), np.append(self.lane_start, start)
         return dataclasses.replace(self, tip=tip, lane_parent=lane_parent, lane_start=lane_start)
+
+
+def column_of(numbers: list[int]) -> Column:
+    """Is faster than `np.array`, which first searches a list for its shape."""
+    return np.fromiter(numbers, np.int64, len(numbers))
 
 
 def scale_ns(times_ns: Column, speedup: float) -> Column:

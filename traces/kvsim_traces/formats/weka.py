@@ -8,7 +8,7 @@ from kvsim_base.keys import squash
 from kvsim_base.limits import MAX_NESTING
 from kvsim_traces.id_text import text_of, text_of_json
 from kvsim_traces.limits import MAX_SPAN_S
-from kvsim_traces.reading.decoders import raw_fields, shallow
+from kvsim_traces.reading.decoders import RawFields, decode_record
 from kvsim_traces.reading.format import Format
 from kvsim_traces.reading.ledger import UNSTATED
 from kvsim_traces.reading.options import ReadOptions
@@ -16,7 +16,7 @@ from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Rec
 from kvsim_traces.reading.times import checked_number
 
 _USUAL_LEVELS = 4  # of requests within requests
-_raw_entries = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
+_raw_entries = msgspec.json.Decoder(list[RawFields]).decode
 
 
 class WekaRow(WholeRow, kw_only=True):
@@ -26,7 +26,7 @@ class WekaRow(WholeRow, kw_only=True):
 
     @staticmethod
     def decode(line: bytes) -> Record:
-        return shallow(_with_id_text(raw_fields(line)))
+        return decode_record(line, _with_id_text)
 
 
 class _IdText(NamedTuple):
@@ -35,7 +35,7 @@ class _IdText(NamedTuple):
     text: bytes
 
 
-def _with_id_text(fields: dict[str, msgspec.Raw], levels: int = _USUAL_LEVELS) -> Record:
+def _with_id_text(fields: RawFields, levels: int = _USUAL_LEVELS) -> Record:
     record: Record = {}
     for key, raw in fields.items():
         if key == "requests" and levels:

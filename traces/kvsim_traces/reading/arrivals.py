@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kvsim_base.errors import brief
-from kvsim_traces.columns import NS_PER_S, STARTS_ARE_DRAWN, Column, previous_turn
+from kvsim_traces.columns import NS_PER_S, STARTS_ARE_DRAWN, Column, column_of, previous_turn
 from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading import times
 from kvsim_traces.reading.collector import Collector, Mask
@@ -22,20 +22,17 @@ _YEAR_2001_S, _YEAR_2100_S = 978_307_200, 4_102_444_800
 def arrivals(collector: Collector) -> tuple[Column, Column, str | None]:
     """Returns each row's arrival and delay in nanoseconds, and the unit that the times were in."""
     ledger, format = collector.ledger, collector.format
-    delay_ns = np.array(ledger.delay_ns, np.int64)
+    delay_ns, conversation = column_of(ledger.delay_ns), column_of(ledger.conversation)
     values, timed, dated = _values(collector)
     if timed.any():
-        follows = (
-            (delay_ns != MISSING) & (previous_turn(np.array(ledger.conversation)) >= 0) if not timed.all() else timed
-        )
+        follows = (delay_ns != MISSING) & (previous_turn(conversation) >= 0) if not timed.all() else timed
         collector.reject(
             ~timed & ~follows, lambda _: "the time is missing, and only a later turn can have a delay instead"
         )
     timed &= collector.kept
     unit = None if not timed.any() else "dates" if dated else _unit(collector, values[timed])
     arrival_ns = np.zeros(len(timed), np.int64) if unit is None else _since_start_ns(collector, values, timed, unit)
-    conversation = np.where(collector.kept, ledger.conversation, MISSING)
-    previous = previous_turn(conversation)
+    previous = previous_turn(np.where(collector.kept, conversation, MISSING))
     if unit is None:
         _warn_of_unused_times(collector)
     else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kvsim_traces.columns import SHOWS_NO_SHARING, Column, Origin, previous_turn
+from kvsim_traces.columns import SHOWS_NO_SHARING, Column, Origin, column_of, previous_turn
 from kvsim_traces.reading.arrivals import arrivals
 from kvsim_traces.reading.collector import Collector
 from kvsim_traces.reading.id_sizes import id_sizes
@@ -13,9 +13,8 @@ from kvsim_traces.trace import Trace
 
 def assemble(collector: Collector, name: str, format_name: str) -> Trace:
     ledger, format = collector.ledger, collector.format
-    prompt_tokens, output_tokens, conversation, covered, tip = (
-        np.array(column, np.int64)
-        for column in (ledger.prompt_tokens, ledger.output_tokens, ledger.conversation, ledger.covered, ledger.tip)
+    prompt_tokens, output_tokens, conversation, covered, tip = map(
+        column_of, (ledger.prompt_tokens, ledger.output_tokens, ledger.conversation, ledger.covered, ledger.tip)
     )
     _check_optional_fields(collector, output_tokens, covered, conversation)
     sizes = id_sizes(collector, prompt_tokens, covered)
@@ -42,8 +41,8 @@ def assemble(collector: Collector, name: str, format_name: str) -> Trace:
     block_size = int(of_ids[0]) if one_size else format.id_tokens if len(of_ids) and of_ids.max() == 1 else None
     remarks = tuple(format.assumptions), tuple(collector.notes)
     origin = Origin(name, format_name, block_size, time_unit, *remarks, hints=format.hints)
-    lane_start = np.array(ledger.lane_start, np.int64) * sizes[np.array(ledger.lane_row, np.int64)]
-    lanes = np.array(ledger.lanes.parent, np.int64), lane_start
+    lane_start = column_of(ledger.lane_start) * sizes[column_of(ledger.lane_row)]
+    lanes = column_of(ledger.lanes.parent), lane_start
     columns = arrival_ns, prompt_tokens, np.maximum(output_tokens, 0), conversation, delay_ns, tip
     prompts = kept_prompts(format) if collector.options.turns == "whole" else None  # increments are no prompts
     trace = Trace(origin, *columns, *lanes, format.holds_answers, attributes, prompts)

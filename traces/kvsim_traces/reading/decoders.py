@@ -1,6 +1,5 @@
 """Quick ways to decode a usual JSON line. What they refuse goes to the general parser, which can word a fault."""
 
-import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,33 +12,31 @@ from kvsim_traces.reading.rows import Record, Row, WholeRow, fields_by_key, is_f
 
 Decode: TypeAlias = Callable[[bytes], Any]
 REFUSALS = msgspec.DecodeError, UnicodeError, RecursionError
-_LONG_LIST_BYTES = 1 << 12
+RawFields: TypeAlias = dict[str, msgspec.Raw]
+_Scalar: TypeAlias = str | int | float | bool | None
 
-raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_raw_fields = msgspec.json.Decoder(RawFields).decode
+_with_raw_items = msgspec.json.Decoder(dict[str, _Scalar | Record | list[_Scalar | RawFields]]).decode
 
 
 def refuse(line: bytes) -> object:
     raise msgspec.DecodeError
 
 
-def shallow(record: Record) -> Record:
+def decode_record(line: bytes, decode_item: Callable[[RawFields], Record], most_items: int | None = None) -> Record:
+    """Decodes an object. The objects in its lists, which may be nearly all of it, are left to `decode_item`."""
+    record: Record = _with_raw_items(line)
+    for key, value in record.items():
+        if isinstance(value, list):
+            record[key] = [decode_item(item) if isinstance(item, dict) else item for item in value[:most_items]]
     if is_too_deep(record):
         raise RecursionError
     return record
 
 
 def abridged(line: bytes) -> Record:
-    """Decodes an object, and of its long lists only the first item. That is enough to tell its format."""
-    return shallow({key: _abridged_value(raw) for key, raw in raw_fields(line).items()})
-
-
-def _abridged_value(raw: msgspec.Raw) -> object:
-    if len(raw) < _LONG_LIST_BYTES or memoryview(raw)[0] != ord("["):
-        return msgspec.json.decode(raw)
-    try:
-        return [json.JSONDecoder().raw_decode(str(memoryview(raw)[1:], "utf-8").lstrip())[0]]
-    except ValueError:
-        raise msgspec.DecodeError from None
+    """Decodes an object with only the first item of each list, which is enough to tell its format."""
+    return decode_record(line, lambda item: {key: msgspec.json.decode(raw) for key, raw in item.items()}, most_items=1)
 
 
 def row_decoder(row_type: type[Row], names_attribute: Callable[[str], bool], first_line: bytes) -> Decode:
@@ -47,7 +44,7 @@ def row_decoder(row_type: type[Row], names_attribute: Callable[[str], bool], fir
     if issubclass(row_type, WholeRow):
         return row_type.decode
     try:
-        first = raw_fields(first_line)
+        first = _raw_fields(first_line)
     except REFUSALS:
         return refuse
     known = fields_by_key(row_type)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kvsim_traces.columns import Column
+from kvsim_traces.columns import Column, column_of
 from kvsim_traces.reading.collector import Collector, Mask
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
 
@@ -11,7 +11,7 @@ _POWERS_OF_TWO = [2**power for power in range(15)]
 
 def id_sizes(collector: Collector, prompt_tokens: Column, id_count: Column) -> Column:
     """Returns the tokens that an id stands for in each row. A partial last block has an id in all rows or in none."""
-    stated = np.array(collector.ledger.id_tokens, np.int64)
+    stated = column_of(collector.ledger.id_tokens)
     counted = (stated != EXACT) & (id_count != MISSING) & collector.kept
     if not counted.any():
         return np.ones(len(stated), np.int64)

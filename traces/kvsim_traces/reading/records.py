@@ -79,10 +79,19 @@ def _merged(sample: Record, record: Record, levels: int = 3) -> Record:
     merged = dict(sample)
     for key, value in record.items():
         if merged.get(key) is None:
-            merged[key] = value[:1] if isinstance(value, list) else value
+            merged[key] = _shortened(value)
         elif levels > 1 and isinstance(value, dict) and isinstance(merged[key], dict):
             merged[key] = _merged(merged[key], value, levels - 1)
     return merged
+
+
+def _shortened(value: object, levels: int = 4) -> object:
+    """Cuts lists to their first item, as the samples of all files are held at once."""
+    if levels and isinstance(value, list):
+        return [_shortened(item, levels - 1) for item in value[:1]]
+    if levels and isinstance(value, dict):
+        return {key: _shortened(inner, levels - 1) for key, inner in value.items()}
+    return value
 
 
 def _frame_records(frame: Any) -> Records:
