@@ -15,7 +15,6 @@ from kvsim_traces.columns import LANE_COLUMNS, NS_PER_S, REQUEST_COLUMNS, Column
 __all__ = ["NS_PER_S", "Column", "Trace", "previous_turn", "scale_ns"]
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Trace(TraceColumns):
     """Requests in arrival order, and the prefixes that they share. Get one from `load_trace` or `generate`."""
 
