@@ -115,13 +115,24 @@ def test_ignored_flags_are_told_and_secrets_are_not(kvsim_cli, tmp_path):
     line = (
         f"VLLM_API_KEY=s3cret {QWEN} --api-key s3cret --hf-token=s3cret -pp 2 --no-enable-chunked-prefill {connector}"
     )
+    line = f"VLLM_PLUGINS=s3cret {line} --middleware s3cret"
     done = kvsim_cli("compare", "--limit", 9, "--server", line, "--format", "json", "--save-baseline", "b.json")
     notes = json.loads(done.out)["notes"]
-    assert "Ignored in vLLM's launch line: --api-key, --hf-token, VLLM_API_KEY." in notes
+    assert "Ignored in vLLM's launch line: --middleware, VLLM_PLUGINS." in notes
     warned = [note.split()[3] for note in notes if "would change" in note]
     assert warned == ["--kv-transfer-config", "-pp", "--no-enable-chunked-prefill"]
     assert "s3cret" not in done.out + done.err + (tmp_path / "b.json").read_text()
     assert kvsim_cli("check", "b.json").code == 0
+
+
+@pytest.mark.parametrize("server", [f"VLLM_LOGGING_LEVEL=INFO {QWEN} --enable-chunked-prefill", SGLANG])
+def test_only_flags_that_might_bear_on_the_results_are_named(server):
+    line = f"{server} --host 0.0.0.0 --port 8000 --api-key k --ssl-keyfile k.pem --trust-remote-code --dtype bfloat16"
+    assert document(server=line)["notes"] == document(server=server)["notes"]
+    assert not any("Ignored" in note for note in document(server=line)["notes"])
+    assert any(
+        note.endswith("line: --chat-template.") for note in document(server=f"{line} --chat-template t")["notes"]
+    )
 
 
 @pytest.mark.parametrize(

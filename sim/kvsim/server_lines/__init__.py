@@ -70,8 +70,6 @@ def _apply(dialect: Dialect, arguments: Arguments, launch: Launch) -> None:
         if key in arguments.flags and rule.setting not in launch.given:
             rule.apply(launch, arguments.flags[key])
     launch.settings = {name: value for name, value in launch.settings.items() if name not in launch.given}
-    if launch.ignored:
-        launch.notes.append(
-            Note(f"Ignored in {dialect.title}'s launch line: {', '.join(dict.fromkeys(launch.ignored))}.")
-        )
+    if doubtful := [name for name in dict.fromkeys(launch.ignored) if not dialect.is_harmless(name)]:
+        launch.notes.append(Note(f"Ignored in {dialect.title}'s launch line: {', '.join(doubtful)}."))
     launch.notes = list(dict.fromkeys(launch.notes))

@@ -30,6 +30,11 @@ def spread(launch: Launch, flag: Flag, setting: str, count: int) -> None:
         launch.notes.append(Note("Requests are spread by --router, not by the engine's own balancer."))
 
 
+HARMLESS = (
+    "--host --port --api-key --ssl-* --served-model-name --download-dir --trust-remote-code "
+    "--tool-call-parser --reasoning-parser --otlp-traces-endpoint"
+)
+"""Where a server listens and keeps its files, what it logs, and how it words an answer that it has made."""
 MODEL = Rule(_model, "model")
 KV_DTYPE = Rule(_kv_dtype, "kv_dtype")
 IDLE_SWITCH = Rule(lambda launch, flag: launch.ignored.append(flag.name), values=0)  # so a model may follow it

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -108,8 +109,13 @@ class Dialect:
     defaults: Mapping[str, object]
     rules: Mapping[str, Rule]
     """By the spellings of each flag, with spaces between them. They are applied in this order."""
+    harmless: str
+    """Patterns, with spaces between them, for the flags and variables that are known not to bear on the results."""
     shorthands: Mapping[str, str] = field(default_factory=dict)
     """Flags that stand for one key of a flag that takes JSON."""
+
+    def is_harmless(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.harmless.split())
 
 
 def sets(name: str, convert: Parser = lambda value: value) -> Rule:
@@ -124,9 +130,7 @@ def unmodelled(subject: str, unless: str = "false", values: int | None = 1) -> R
     """Warns of a flag that changes a server's results, unless it has one of the values at which it does nothing."""
 
     def apply(launch: Launch, flag: Flag) -> None:
-        if str(flag.value).lower() in unless.split():
-            launch.ignored.append(flag.name)
-        else:
+        if str(flag.value).lower() not in unless.split():
             launch.warn(flag, subject)
 
     return Rule(apply, values=values)

@@ -128,4 +128,6 @@ SGLANG = Dialect(
     start=r"sglang serve|sglang\.launch_server",
     defaults={"engine": "sglang", "mode": "serving", "policy": "lru", "block_size": 1},
     rules=_RULES,
+    harmless=f"{common.HARMLESS} --random-seed --log-level --log-level-http --log-requests --log-requests-level "
+    "--enable-metrics --enable-cache-report --watchdog-timeout",
 )

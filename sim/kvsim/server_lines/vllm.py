@@ -163,6 +163,11 @@ VLLM = Dialect(
     start=r"vllm serve|vllm\.entrypoints\.(cli\.main serve|[\w.]*api_server)|run .*/vllm-openai\S*( vllm)?( serve)?",
     defaults={"engine": "vllm", "policy": "lru", "block_size": 64},
     rules=_RULES,
+    harmless=f"{common.HARMLESS} --uds --root-path --allowed-origins --allowed-methods --allowed-headers "
+    "--allow-credentials --hf-token --seed --enable-auto-tool-choice --enable-prompt-tokens-details "
+    "--enable-request-id-headers --uvicorn-log-level --max-log-len --enable-log-* --no-enable-log-* --disable-log-* "
+    "--disable-uvicorn-access-log --disable-fastapi-docs VLLM_API_KEY VLLM_PORT VLLM_HOST_IP VLLM_LOGGING_* "
+    "VLLM_CACHE_ROOT VLLM_NO_USAGE_STATS VLLM_DO_NOT_TRACK",
     shorthands={
         "--spec-method": "--speculative-config.method",
         "--spec-model": "--speculative-config.model",

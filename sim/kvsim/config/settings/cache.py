@@ -58,7 +58,13 @@ class CacheSettings:
         _GROUP,
         harmless=True,
     )
-    block_size: int = option(16, integer(1, 1 << 20), "Tokens in a block of the pool.", _GROUP, harmless=True)
+    block_size: int = option(
+        16,
+        integer(1, 1 << 20),
+        "Tokens in a block of the pool. With --server the default is the engine's: 64 for vLLM, 1 for SGLang.",
+        _GROUP,
+        harmless=True,
+    )
     engine: str = option("vllm", lower_case, "Whose rules to follow; see `kvsim list engines`.", _GROUP, harmless=True)
     hybrid_kv_cache_manager: bool = option(
         True,
