@@ -30,12 +30,14 @@ def reordering(parting: Parting) -> Difference | None:
 
 def replacement_before_reordering(parting: Parting) -> Difference | None:
     """Returns a short difference that is followed too soon for a long stretch by items in another order."""
-    markers = {marker: found for found, marker in reversed(list(enumerate(_markers(parting.earlier))))}
+    markers = list(_markers(parting.earlier))
+    if not (common := set(markers).intersection(_markers(parting.later))):
+        return None
     done = 0
     for position, marker in enumerate(_markers(parting.later)):
-        if position < done or (found := markers.get(marker)) is None:
+        if position < done or marker not in common:
             continue
-        equal, earlier, later = parting.stretch(found, position)
+        equal, earlier, later = parting.stretch(markers.index(marker), position)
         if moved := reordering(Parting(parting.earlier[earlier + equal :], parting.later[later + equal :])):
             return Difference(earlier, later, equal + moved.later_tokens)
         done = later + equal
