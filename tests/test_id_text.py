@@ -12,8 +12,8 @@ import kvsim
 from helpers import ROOT
 from kvsim_base.sources import open_source
 from kvsim_traces.formats import FORMATS, candidates
-from kvsim_traces.id_text import text_of
 from kvsim_traces.lanes import LaneBuilder
+from kvsim_traces.reading.id_text import text_of
 from kvsim_traces.reading.records import sample_of
 
 MOONCAKE = ROOT / "traces/samples/mooncake.jsonl"

@@ -7,12 +7,15 @@ an eviction policy who will return.
 
 from typing import Final, TypeAlias
 
+from mypy_extensions import i64
+
 from kvsim_base.interrupts import heed_ctrl_c
-from kvsim_traces.id_text import first_id, shared_bytes
 
 NO_LANE: Final = -1
 Ids: TypeAlias = list[object] | bytes
-"""A list of ids, or its text (see `id_text`). Within one scope, all must have the same form."""
+"""A list of ids, or its text (see `reading/id_text.py`). Within one scope, all must have the same form."""
+_COMMA: Final = 44  # it ends each id of a text
+_STRIDE_BYTES: Final = 128
 
 
 class LaneBuilder:
@@ -31,7 +34,7 @@ class LaneBuilder:
         lane = NO_LANE
         position = 0
         while position < len(ids):
-            first = first_id(ids, position) if isinstance(ids, bytes) else ids[position]
+            first = _first_id(ids, position) if isinstance(ids, bytes) else ids[position]
             branch: object = (scope, first) if lane == NO_LANE else (lane, position, first)
             child = self._children.setdefault(branch, len(self.parent))
             if child == len(self.parent):
@@ -55,12 +58,34 @@ def _shared(own: Ids, ids: Ids, offset: int) -> int:
     """How much of a lane's ids recurs in `ids` from `offset` on. The first is known to."""
     if isinstance(own, bytes):
         assert isinstance(ids, bytes)
-        return shared_bytes(own, ids, offset)
+        return _shared_bytes(own, ids, offset)
     assert isinstance(ids, list)
     most = min(len(own), len(ids) - offset)
     count = 1
     while count < most and own[count] == ids[offset + count]:
         count += 1
+    return count
+
+
+def _first_id(text: bytes, offset: i64) -> bytes:
+    end = offset + 1
+    while text[end] != _COMMA:
+        end += 1
+    return text[offset:end]
+
+
+def _shared_bytes(own: bytes, text: bytes, offset: i64) -> int:
+    """Compares in strides, then byte by byte, and steps back to the end of the last whole id."""
+    most: i64 = min(len(own), len(text) - offset)
+    if most > _STRIDE_BYTES and text.startswith(own, offset):
+        return most
+    count: i64 = 0
+    while count + _STRIDE_BYTES <= most and text.startswith(own[count : count + _STRIDE_BYTES], offset + count):
+        count += _STRIDE_BYTES
+    while count < most and own[count] == text[offset + count]:
+        count += 1
+    while own[count - 1] != _COMMA:
+        count -= 1
     return count
 
 

@@ -1,8 +1,8 @@
 from typing import ClassVar
 
 from kvsim_base.errors import InputError
-from kvsim_traces.id_text import text_of
 from kvsim_traces.reading.format import Format
+from kvsim_traces.reading.id_text import text_of
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import Name, PromptTokens, Record, Row, Time, Tokens
 

@@ -3,9 +3,9 @@ from typing import ClassVar
 from kvsim_base.errors import InputError
 from kvsim_base.keys import squash
 from kvsim_traces.formats.usage.cache_counts import CACHE_WRITE_NAMES, SUMS_THREE_COUNTS
-from kvsim_traces.id_text import text_of
 from kvsim_traces.lanes import Ids
 from kvsim_traces.reading.format import HAS_IDS, Format
+from kvsim_traces.reading.id_text import text_of
 from kvsim_traces.reading.ledger import EXACT, MISSING, UNSTATED
 from kvsim_traces.reading.rows import (
     Adapter,

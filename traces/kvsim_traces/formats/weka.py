@@ -6,10 +6,10 @@ import msgspec
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 from kvsim_base.limits import MAX_NESTING
-from kvsim_traces.id_text import text_of, text_of_json
 from kvsim_traces.limits import MAX_SPAN_S
 from kvsim_traces.reading.decoders import RawFields, decode_record
 from kvsim_traces.reading.format import Format
+from kvsim_traces.reading.id_text import text_of, text_of_json
 from kvsim_traces.reading.ledger import UNSTATED
 from kvsim_traces.reading.options import ReadOptions
 from kvsim_traces.reading.rows import BadRow, BlockSize, Name, PromptTokens, Record, Row, Time, Tokens, WholeRow, to_row

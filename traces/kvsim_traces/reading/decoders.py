@@ -7,7 +7,7 @@ import msgspec
 
 from kvsim_base.json_files import is_too_deep
 from kvsim_base.keys import squash
-from kvsim_traces.id_text import text_of_json
+from kvsim_traces.reading.id_text import text_of_json
 from kvsim_traces.reading.rows import Record, Row, WholeRow, fields_by_key, is_fallback
 
 Decode: TypeAlias = Callable[[bytes], Any]

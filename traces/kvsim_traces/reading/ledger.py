@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from kvsim_traces.id_text import spelled_alike
 from kvsim_traces.lanes import NO_LANE, Ids, LaneBuilder
+from kvsim_traces.reading.id_text import spelled_alike
 
 MISSING: Final = -1
 UNSTATED: Final = 0

@@ -7,11 +7,8 @@ counted in bulk, and takes a sixth of the memory. Equal ids have equal text, and
 from typing import Any, Final
 
 import msgspec
-from mypy_extensions import i64
 
 _ONLY_INTEGERS: Final = bytes([byte if byte in b"0123456789-," else 0 for byte in range(256)])
-_COMMA: Final = 44
-_STRIDE_BYTES: Final = 128
 
 
 def text_of_json(raw: msgspec.Raw) -> bytes | None:
@@ -42,25 +39,3 @@ def spelled_alike(ids: list[object]) -> list[object]:
 
 def _is_plain_integer(text: str) -> bool:
     return len(text) < 100 and text.removeprefix("-").isdecimal() and str(int(text)) == text
-
-
-def first_id(text: bytes, offset: i64) -> bytes:
-    end = offset + 1
-    while text[end] != _COMMA:
-        end += 1
-    return text[offset:end]
-
-
-def shared_bytes(own: bytes, text: bytes, offset: i64) -> int:
-    """Returns the length of the ids that open `own` and recur in `text` from `offset` on. The first is known to."""
-    most: i64 = min(len(own), len(text) - offset)
-    if most > _STRIDE_BYTES and text.startswith(own, offset):
-        return most
-    count: i64 = 0
-    while count + _STRIDE_BYTES <= most and text.startswith(own[count : count + _STRIDE_BYTES], offset + count):
-        count += _STRIDE_BYTES
-    while count < most and own[count] == text[offset + count]:
-        count += 1
-    while own[count - 1] != _COMMA:
-        count -= 1
-    return count
