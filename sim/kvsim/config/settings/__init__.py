@@ -1,6 +1,7 @@
 """Every setting of a simulation, declared once for its flag, its TOML key and its Python argument."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -74,6 +75,19 @@ class Settings(
 SETTINGS = options_of(Settings)
 
 
+_TAKE_RANGES = "replicas", "prefill_replicas"
+
+
+def _counts(setting: Option, item: object) -> Iterable[object]:
+    """Spells out a range such as 1..4 or 1-4, with both its ends."""
+    if not (ends := re.fullmatch(r"\s*(\d+)(?:\.\.|-)(\d+)\s*", str(item))):
+        return [item]
+    first, last = map(setting.read, ends.groups())
+    if first > last:
+        raise InputError(f"{setting.flag} {item}: the range is empty; write {last}..{first}")
+    return range(first, last + 1)
+
+
 def values_of(setting: Option, value: object) -> list[Any]:
     value = setting.default if value is None else value
     if isinstance(value, Mapping):
@@ -84,4 +98,6 @@ def values_of(setting: Option, value: object) -> list[Any]:
         items = list(value) if isinstance(value, Iterable) else [value]
     if not items:
         raise InputError(f"{setting.flag} is empty; give a value, or leave it out")
+    if setting.name in _TAKE_RANGES:
+        items = [count for item in items for count in _counts(setting, item)]
     return [setting.read(None if setting.default is None and item == "none" else item) for item in items]

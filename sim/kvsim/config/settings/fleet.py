@@ -27,7 +27,9 @@ def _bandwidth(wanted: object) -> float | str:
 
 @settings_group
 class FleetSettings:
-    replicas: int = option(1, integer(1, 4096), "Copies of the server, each with its own cache.", _GROUP, basic=1)
+    replicas: int = option(
+        1, integer(1, 4096), "Copies of the server, each with its own cache. 1..4 is a range.", _GROUP, basic=1
+    )
     dp: int = option(
         1,
         integer(1, 1024),
