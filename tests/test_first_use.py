@@ -6,6 +6,7 @@ import pytest
 
 import kvsim
 from helpers import row, trace_of
+from kvsim.results.tuning import verdict
 
 TRACE = trace_of([row([1, 2, 3, 4, 5, n], out=3, at=50 * n) for n in range(6, 12)])
 
@@ -24,3 +25,14 @@ def test_a_plan_searches_a_range_of_replicas():
 def test_a_bad_range_is_refused(counts, mend):
     with pytest.raises(kvsim.InputError, match=mend):
         kvsim.compare(TRACE, replicas=counts)
+
+
+@pytest.mark.parametrize(("low", "keeps_defaults"), [(-0.5, True), (0.0, True), (0.5, False)])
+def test_tuning_counts_the_defaults_apart_and_says_when_to_keep_them(low, keeps_defaults):
+    trials = [{"policy": "p", "options": {}}, *({"policy": f"p:k={k}", "options": {"k": k}} for k in range(8))]
+    gains = {"defaults": {"points": 1.0, "low": low, "high": 2.0}}
+    found = {"trials": trials, "best": trials[3], "hit_rate_gains": gains, "metric": "hit_rate", "fit_requests": 50}
+    lines = verdict(found)
+    assert "tried the defaults and 8 sets of options" in lines[0]
+    assert lines[1].startswith("Against the defaults, p:k=2 moves the hit rate by +1.00 points")
+    assert lines[-1].startswith("Keep the defaults") == keeps_defaults

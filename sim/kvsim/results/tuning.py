@@ -12,6 +12,7 @@ from kvsim.results.text.escaping import terminal_text
 
 METRICS = "hit_rate", "flops_saved", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "tpot_mean_ms"
 """The keys of a result that can be tuned for."""
+_RIVALS = {"lru": "LRU", "defaults": "the defaults"}
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,23 @@ class Tuned:
 
 
 def verdict(document: Document) -> list[str]:
-    best, names = document["best"], {"lru": "LRU", "defaults": "its defaults"}
+    best, gains = document["best"], document["hit_rate_gains"]
+    others = sum(bool(trial["options"]) for trial in document["trials"])
+    defaults = "the defaults and " if others < len(document["trials"]) else ""
     lines = [
-        f"Of {len(document['trials'])} trials on the first {document['fit_requests']:,} requests, the best "
-        f"{document['metric']} came with {best['policy']}{'' if best['options'] else ', at its defaults'}. "
-        "The table is of the other requests."
+        f"The search tried {defaults}{others} {'set' if others == 1 else 'sets'} of options on the first "
+        f"{document['fit_requests']:,} requests. The best {document['metric']} came with {best['policy']}"
+        f"{'' if best['options'] else ', at its defaults'}. The table is of the other requests."
     ]
-    for name, gain in document["hit_rate_gains"].items():
+    for name, gain in gains.items():
         interval = f"95% interval {gain['low']:+.2f} to {gain['high']:+.2f}"
-        lines.append(f"There its hit rate is {gain['points']:+.2f} points from {names[name]} ({interval}).")
+        lines.append(
+            f"Against {_RIVALS[name]}, {best['policy']} moves the hit rate by {gain['points']:+.2f} points ({interval})."
+        )
+    if document["metric"] == "hit_rate" and "defaults" in gains and gains["defaults"]["low"] <= 0:
+        lines.append(
+            "Keep the defaults: on the requests that the search did not see, these options gain nothing for certain."
+        )
     return lines
 
 
