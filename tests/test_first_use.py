@@ -36,3 +36,24 @@ def test_tuning_counts_the_defaults_apart_and_says_when_to_keep_them(low, keeps_
     assert "tried the defaults and 8 sets of options" in lines[0]
     assert lines[1].startswith("Against the defaults, p:k=2 moves the hit rate by +1.00 points")
     assert lines[-1].startswith("Keep the defaults") == keeps_defaults
+
+
+@pytest.mark.parametrize(
+    ("line", "titles", "falls_back"),
+    [
+        ("vllm serve Qwen/Qwen3-8B --api-key s3cret", ["vLLM's GPU pool", "vLLM's CPU tier"], False),
+        ("vllm serve openai/gpt-oss-120b", ["vLLM's GPU pool", "vLLM's CPU tier"], True),
+        ("vllm serve qwen3-next-80b -tp 4", ["vLLM's GPU pool", "vLLM's CPU tier"], True),
+        ("python -m sglang.launch_server --model-path Qwen/Qwen3-8B", ["SGLang"], False),
+    ],
+)
+def test_deploy_follows_the_servers_engine_and_warns_of_its_model(kvsim_cli, line, titles, falls_back):
+    done = kvsim_cli("deploy", "--policy", "lfu", "--server", line)
+    assert [one[2:] for one in done.out.splitlines() if one.startswith("# ")] == titles
+    assert ("go on under LRU instead of lfu" in done.err) == falls_back
+    assert "s3cret" not in done.out + done.err
+
+
+def test_help_tells_the_two_targets_apart(kvsim_cli):
+    assert "--target NAME" in kvsim_cli("deploy", "--help").out
+    assert "--target SHARE" in kvsim_cli("curve", "--help").out

@@ -10,6 +10,7 @@ from kvsim.adapters.deployed import CPU_VARIABLE, GPU_VARIABLE, MODEL_VARIABLE, 
 from kvsim.adapters.rehearsal import rehearse_pool, rehearse_ranking
 from kvsim.adapters.sglang_ranking import refuse_unfit_for_sglang
 from kvsim.adapters.tier_follower import refuse_unfit_for_tier
+from kvsim_base.notes import Note, warning
 
 SCHEDULER_CLASS = "kvsim.adapters.vllm_scheduler.PolicyScheduler"
 TIER_OPTIONS = {"eviction_policy": "TierCachePolicy", "cache_policy_module_path": "kvsim.adapters.vllm_tier"}
@@ -19,6 +20,7 @@ TIER_OPTIONS = {"eviction_policy": "TierCachePolicy", "cache_policy_module_path"
 class Target:
     """A cache of an engine that a policy can run in."""
 
+    engine: str
     title: str
     checks: tuple[Callable[[Deployed], None], ...]
     """Each raises `InputError` if the policy could not run there."""
@@ -40,9 +42,11 @@ _SGLANG_WORDS = [
     *("python", "-m", "sglang.launch_server", "--model-path", "MODEL", "--radix-eviction-policy", "kvsim"),
 ]
 TARGETS = {
-    "vllm": Target("vLLM's GPU pool", (rehearse_pool,), GPU_VARIABLE, lambda _: _GPU_WORDS),
-    "vllm-cpu": Target("vLLM's CPU tier", (refuse_unfit_for_tier, rehearse_pool), CPU_VARIABLE, _tier_words),
-    "sglang": Target("SGLang", (refuse_unfit_for_sglang, rehearse_ranking), GPU_VARIABLE, lambda _: _SGLANG_WORDS),
+    "vllm": Target("vllm", "vLLM's GPU pool", (rehearse_pool,), GPU_VARIABLE, lambda _: _GPU_WORDS),
+    "vllm-cpu": Target("vllm", "vLLM's CPU tier", (refuse_unfit_for_tier, rehearse_pool), CPU_VARIABLE, _tier_words),
+    "sglang": Target(
+        "sglang", "SGLang", (refuse_unfit_for_sglang, rehearse_ranking), GPU_VARIABLE, lambda _: _SGLANG_WORDS
+    ),
 }
 
 
@@ -55,6 +59,18 @@ def launch_line(target: Target, deployed: Deployed, model: str | None, cpu_bytes
         variables[MODEL_VARIABLE] = str(Path(model).resolve()) if Path(model).exists() else model
     settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     return " ".join([*settings, shlex.join(target.words(cpu_bytes))])
+
+
+def fallback_warnings(deployed: Deployed) -> list[Note]:
+    """Warns if vLLM would start with the policy, and then not use it for this model."""
+    if not (deployed.model.mamba_layers or deployed.model.sliding_layers):
+        return []
+    return [
+        warning(
+            f"{deployed.model} has window or recurrent layers, and vLLM's adapters follow only full attention in one "
+            f"group. The server would log that, and go on under LRU instead of {deployed.plugin}."
+        )
+    ]
 
 
 def _full_label(deployed: Deployed) -> str:

@@ -25,7 +25,7 @@ GUIDES = {
     ),
     "plan": Guide(
         ("trace.jsonl --slo ttft_p99_ms=2000,tpot_mean_ms=50", "trace.jsonl --slo ttft_p99_ms=2000 --tp 1,2,4"),
-        "slo price max_replicas model gpu tp router cpu_capacity policy format report",
+        "slo price max_replicas speedup server model gpu tp router cpu_capacity policy format report",
     ),
     "explain": Guide(
         ("trace.jsonl --capacity 20GiB", "trace.jsonl --request 120"),
@@ -33,14 +33,14 @@ GUIDES = {
     ),
     "tune": Guide(
         ("trace.jsonl --policy 'flop-efficiency:alpha=0..8'",),
-        "policy metric trials fit_share capacity model mode limit format",
+        "policy metric trials fit_share capacity server model mode limit format",
     ),
     "check": Guide(("base.json --max-drop 0.5 --max-rise ttft_p99_ms=10%", "base.json --update")),
     "validate": Guide(
         ("result.json --server serve.sh", "result.json --server serve.sh --fit host.json"),
         "server fit host model gpu tp capacity replicas format report",
     ),
-    "deploy": Guide(("--policy learned",)),
+    "deploy": Guide(("--policy learned", "--policy lru-k:k=3 --server serve.sh")),
     "break-even": Guide(("--model llama-3.1-70b --tp 4",)),
     "model": Guide(("llama-3.1-70b --gpu h200 --tp 2",)),
     "inspect": Guide(("trace.jsonl",), "trace_format columns time_unit tokenizer skip_bad_rows model format"),
@@ -71,6 +71,8 @@ _FLAGS_BY_PLACEHOLDER = {
 
 def placeholder(option: Option) -> str:
     """Returns the word for a flag's value. Unless the table has one, the flag's unit or its parser decides."""
+    if option.placeholder == "NAME":  # it takes one of a few words, whatever its namesake in another command takes
+        return option.placeholder
     for word, names in _FLAGS_BY_PLACEHOLDER.items():
         if option.name in names.split():
             return word
