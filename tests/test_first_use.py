@@ -57,3 +57,11 @@ def test_deploy_follows_the_servers_engine_and_warns_of_its_model(kvsim_cli, lin
 def test_help_tells_the_two_targets_apart(kvsim_cli):
     assert "--target NAME" in kvsim_cli("deploy", "--help").out
     assert "--target SHARE" in kvsim_cli("curve", "--help").out
+
+
+def test_explain_does_not_blame_prompts_that_it_has_not_read(tmp_path):
+    body = {"messages": [{"role": "user", "content": "the same words"}]}
+    call = {"request": body, "response": {"usage": {"prompt_tokens": 90, "completion_tokens": 5}}}
+    (log := tmp_path / "log.jsonl").write_text("\n".join(json.dumps(call | {"timestamp": at}) for at in (0, 9)))
+    assert "pass --tokenizer" in kvsim.explain(log).to_dict()["remedies"]["never_seen"]
+    assert "Only other prompts" in kvsim.explain(TRACE).to_dict()["remedies"]["never_seen"]

@@ -41,6 +41,7 @@ Replay LLM request traces against a modelled KV cache, and compare eviction poli
 def main(on_loaded: Callable[[], None] = lambda: None) -> None:
     """`on_loaded` is called between importing a command and running it."""
     sys.path.append(os.getcwd())  # so that `--policy module:Class` finds a module here, as `python -m` would
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # it misses PyTorch, which tokenizers do not need
     try:
         sys.exit(_run(on_loaded, *sys.argv[1:]))
     except KeyboardInterrupt:

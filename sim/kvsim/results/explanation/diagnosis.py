@@ -10,7 +10,12 @@ from kvsim.results.text.captions import Document
 from kvsim.simulation.result import Result
 from kvsim_base.notes import Note
 from kvsim_traces.breaks import Break
+from kvsim_traces.columns import SHOWS_NO_SHARING
 from kvsim_traces.trace import Column, Trace
+
+_FOR_LENGTHS_ALONE = (
+    "Not known: only lengths were read, so every token looks new. For a log of text, pass --tokenizer MODEL."
+)
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,17 @@ class Diagnosis:
             "prompt_tokens": hits.prompt_tokens,
             "hit_tokens": hits.hit_tokens,
             "missed_tokens": {name: int(column[self.counted].sum()) for name, column in self.missed_tokens.items()},
-            "remedies": {name: cause.remedy(self.result.scenario) for name, cause in CAUSES.items()},
+            "remedies": self._remedies(),
             "searched_for_breaks": self.breaks is not None,
             "breaks": list(map(_plain, self.breaks or ())),
             **({"request": self.request} if self.request else {}),
         }
+
+    def _remedies(self) -> dict[str, str]:
+        remedies = {name: cause.remedy(self.result.scenario) for name, cause in CAUSES.items()}
+        if any(one.startswith(SHOWS_NO_SHARING) for one in self.trace.origin.assumptions):
+            remedies["never_seen"] = _FOR_LENGTHS_ALONE
+        return remedies
 
 
 def _plain(found: Break) -> Document:
