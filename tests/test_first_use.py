@@ -41,7 +41,7 @@ def test_tuning_counts_the_defaults_apart_and_says_when_to_keep_them(low, keeps_
 @pytest.mark.parametrize(
     ("line", "titles", "falls_back"),
     [
-        ("vllm serve Qwen/Qwen3-8B --api-key s3cret", ["vLLM's GPU pool", "vLLM's CPU tier"], False),
+        ("vllm serve Qwen/Qwen3-8B -tp $TP --api-key s3cret", ["vLLM's GPU pool", "vLLM's CPU tier"], False),
         ("vllm serve openai/gpt-oss-120b", ["vLLM's GPU pool", "vLLM's CPU tier"], True),
         ("vllm serve qwen3-next-80b -tp 4", ["vLLM's GPU pool", "vLLM's CPU tier"], True),
         ("python -m sglang.launch_server --model-path Qwen/Qwen3-8B", ["SGLang"], False),

@@ -10,6 +10,7 @@ from kvsim.adapters.deployed import CPU_VARIABLE, GPU_VARIABLE, MODEL_VARIABLE, 
 from kvsim.adapters.rehearsal import rehearse_pool, rehearse_ranking
 from kvsim.adapters.sglang_ranking import refuse_unfit_for_sglang
 from kvsim.adapters.tier_follower import refuse_unfit_for_tier
+from kvsim.costs.model import Model
 from kvsim_base.notes import Note, warning
 
 SCHEDULER_CLASS = "kvsim.adapters.vllm_scheduler.PolicyScheduler"
@@ -63,11 +64,12 @@ def launch_line(target: Target, deployed: Deployed, model: str | None, cpu_bytes
 
 def fallback_warnings(deployed: Deployed) -> list[Note]:
     """Warns if vLLM would start with the policy, and then not use it for this model."""
-    if not (deployed.model.mamba_layers or deployed.model.sliding_layers):
+    model = deployed.model
+    if not isinstance(model, Model) or not (model.mamba_layers or model.sliding_layers):
         return []
     return [
         warning(
-            f"{deployed.model} has window or recurrent layers, and vLLM's adapters follow only full attention in one "
+            f"{model} has window or recurrent layers, and vLLM's adapters follow only full attention in one "
             f"group. The server would log that, and go on under LRU instead of {deployed.plugin}."
         )
     ]

@@ -6,6 +6,7 @@ from kvsim.adapters.deployed import Deployed
 from kvsim.adapters.launch import TARGETS, fallback_warnings, launch_line
 from kvsim.cli.flags import command
 from kvsim.cli.output import show, tell
+from kvsim.config.settings import SETTINGS
 from kvsim.server_lines import read_server
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Level, Note, warning
@@ -22,7 +23,9 @@ def _size_in_bytes(wanted: object) -> int:
 
 
 def _engine_and_model(server: str, model: str | None) -> tuple[object, str]:
-    settings = read_server(server, {"model": model} if model else {}).settings
+    """The line's other settings do not matter here. They count as given, so that they may hold variables."""
+    given = dict.fromkeys(SETTINGS.keys() - {"engine", "model"})
+    settings = read_server(server, given | ({"model": model} if model else {})).settings
     return settings["engine"], model or str(*cast(list[object], settings["model"]))
 
 
@@ -48,7 +51,7 @@ def deploy(policy: str | None, target: str | None, cpu_capacity: int, model: str
         places = [TARGETS[target]]
     deployed = Deployed.load(policy, model)
     tell(*map(warning, deployed.plugin.warnings))
-    if model and any(place.engine == "vllm" for place in places):
+    if any(place.engine == "vllm" for place in places):
         tell(*fallback_warnings(deployed))
     if target is not None:
         show(launch_line(TARGETS[target], deployed, model, cpu_capacity))

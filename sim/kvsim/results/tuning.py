@@ -66,13 +66,10 @@ def verdict(document: Document) -> list[str]:
     ]
     for name, gain in gains.items():
         interval = f"95% interval {gain['low']:+.2f} to {gain['high']:+.2f}"
-        lines.append(
-            f"Against {_RIVALS[name]}, {best['policy']} moves the hit rate by {gain['points']:+.2f} points ({interval})."
-        )
+        move = f"moves the hit rate by {gain['points']:+.2f} points"
+        lines.append(f"Against {_RIVALS[name]}, {best['policy']} {move} ({interval}).")
     if document["metric"] == "hit_rate" and "defaults" in gains and gains["defaults"]["low"] <= 0:
-        lines.append(
-            "Keep the defaults: on the requests that the search did not see, these options gain nothing for certain."
-        )
+        lines.append("Keep the defaults: the test does not show that these options are better.")
     return lines
 
 
