@@ -65,3 +65,10 @@ def test_explain_does_not_blame_prompts_that_it_has_not_read(tmp_path):
     (log := tmp_path / "log.jsonl").write_text("\n".join(json.dumps(call | {"timestamp": at}) for at in (0, 9)))
     assert "pass --tokenizer" in kvsim.explain(log).to_dict()["remedies"]["never_seen"]
     assert "Only other prompts" in kvsim.explain(TRACE).to_dict()["remedies"]["never_seen"]
+
+
+def test_a_mistyped_metric_gets_a_short_error_that_leads_to_the_list(kvsim_cli):
+    error = kvsim_cli("compare", "--slo", "ttft_p99=500").err
+    assert "Did you mean ttft_p99_ms?" in error and "`kvsim list metrics`" in error and len(error) < 200
+    less, more = kvsim_cli("list", "metrics").out.split("more is better")
+    assert "ttft_p99_ms" in less and "hit_rate" in more and "hit_rate" not in less

@@ -1,6 +1,7 @@
 """`kvsim list`."""
 
 import inspect
+import textwrap
 from collections.abc import Callable
 
 from kvsim.cli.flags import Argument, command
@@ -10,6 +11,7 @@ from kvsim.costs.gpu import GPUS
 from kvsim.costs.hf_config import load_model, presets
 from kvsim.engines import ENGINES
 from kvsim.fleet.routers import ROUTERS, Router
+from kvsim.results.goals.figures import METRICS, more_is_better
 from kvsim.results.text.grids import aligned
 from kvsim.scheduling.orders import QUEUE_ORDERS, QueueOrder
 from kvsim_base.errors import unknown
@@ -59,6 +61,14 @@ def _public_traces() -> str:
     return aligned([["public trace", "licence", "what it is"], *rows], left=3)
 
 
+def _metrics() -> str:
+    lines = []
+    for way, is_more in (("less", False), ("more", True)):
+        names = ", ".join(name for name in METRICS if more_is_better(name) == is_more)
+        lines.append(textwrap.fill(f"Metrics of which {way} is better: {names}.", 100, subsequent_indent="  "))
+    return "\n".join([*lines, "Any percentile of ttft, tpot, queue or e2e is a metric too, as in e2e_p95_ms."])
+
+
 _TOPICS: dict[str, Callable[[], str]] = {
     "policies": lambda: _classes("policy", POLICIES, Policy),
     "routers": lambda: _classes("router", ROUTERS, Router),
@@ -66,6 +76,7 @@ _TOPICS: dict[str, Callable[[], str]] = {
     "engines": _engines,
     "models": _models,
     "gpus": _gpus,
+    "metrics": _metrics,
     "formats": _formats,
     "traces": _public_traces,
 }

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from kvsim.deployment.tiers import TIERS
-from kvsim_base.errors import unknown
+from kvsim_base.errors import InputError, unknown
 from kvsim_base.units import format_ms, format_s
 
 TIME = re.compile(r"(ttft|queue|tpot|e2e)_(?:mean|p(100|[1-9]\d?(?:\.\d{1,3})?))_ms")
@@ -37,7 +37,8 @@ def metric_name(given: str) -> str:
     """Checks a name. Besides those listed, any percentile of a request's time is one, as in e2e_p95_ms."""
     name = given.strip().lower().replace("-", "_")
     if name not in METRICS and not TIME.fullmatch(name):
-        raise unknown("metric", given.strip(), METRICS, "another percentile, such as ttft_p90_ms or e2e_p95_ms")
+        guess = str(unknown("metric", given.strip(), METRICS)).partition(" Choose")[0]
+        raise InputError(f"{guess} Common ones are ttft_p99_ms, tpot_mean_ms and hit_rate; see `kvsim list metrics`")
     return name
 
 
