@@ -69,6 +69,8 @@ def test_explain_does_not_blame_prompts_that_it_has_not_read(tmp_path):
 
 def test_a_mistyped_metric_gets_a_short_error_that_leads_to_the_list(kvsim_cli):
     error = kvsim_cli("compare", "--slo", "ttft_p99=500").err
-    assert "Did you mean ttft_p99_ms?" in error and "`kvsim list metrics`" in error and len(error) < 200
+    assert "Did you mean ttft_p99_ms?" in error
+    assert "`kvsim list metrics`" in error
+    assert len(error) < 200
     less, more = kvsim_cli("list", "metrics").out.split("more is better")
-    assert "ttft_p99_ms" in less and "hit_rate" in more and "hit_rate" not in less
+    assert ("ttft_p99_ms" in less, "hit_rate" in more, "hit_rate" in less) == (True, True, False)

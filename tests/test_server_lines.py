@@ -169,11 +169,11 @@ def test_files_are_found_beside_the_experiment_and_never_overwritten(kvsim_cli, 
 def test_curve_and_break_even(kvsim_cli):
     curve = kvsim.curve(TRACE, server=f"{QWEN} --num-gpu-blocks-override 9 --block-size 4", points=3).to_dict()
     assert (curve["config"]["mode"], len(curve["results"]) > 1) == ("sequential", True)
-    done = kvsim_cli("break-even", "--server", f"{SGLANG} --tp 2 --port 1")
+    done = kvsim_cli("break-even", "--server", f"{SGLANG} --tp 2 --chat-template t")
     assert (
         done.out == kvsim_cli("break-even", "--model", "qwen3-8b", "--tensor-parallel-size", 2, "--block-size", 1).out
     )
-    assert "--port" in done.err
+    assert "--chat-template" in done.err
 
 
 def test_the_memory_share_sizes_the_pool():
