@@ -38,17 +38,13 @@ class Replica:
     def submit(self, request: Request, now_ns: int) -> None:
         if self.scheduler.newcomer_may_run():
             self.interrupt(now_ns)
-        if not self._in_flight:
-            self.wake_ns = NEVER
-        self._clock.now_ns = now_ns
+        self._stop_idling(now_ns)
         self.scheduler.submit(request)
 
     def rouse(self, now_ns: int) -> None:
         """Call this before changing what its scheduler could do, other than by `submit`."""
         self.interrupt(now_ns)
-        if not self._in_flight:
-            self.wake_ns = NEVER
-        self._clock.now_ns = now_ns
+        self._stop_idling(now_ns)
 
     def begin(self, now_ns: int) -> None:
         """Starts as many steps as the scheduler may have in flight, if there is work."""
@@ -123,6 +119,11 @@ class Replica:
         self._clock.now_ns = now_ns
         scheduler, cache = self.scheduler, self.scheduler.prefix_cache
         return cache.used_blocks(), cache.idle_blocks(), len(scheduler.running), scheduler.waiting_count()
+
+    def _stop_idling(self, now_ns: int) -> None:
+        if not self._in_flight:
+            self.wake_ns = NEVER
+        self._clock.now_ns = now_ns
 
     def _take_copy_before(self, time_ns: int) -> Copy | None:
         copy = first_to_land(self.scheduler.outbox)

@@ -53,6 +53,8 @@ class TieredScheduler(VllmScheduler):
         if space is not None and space.copies:
             return Admission.NO_ROOM  # it is still on its way out
         cache.look_up(job)
+        if self.limits.reserves_prompt and not self._can_spare(cache.blocks_to_reserve(job)):
+            return Admission.NO_ROOM  # whatever the tiers hold
         ends = self._blocks_to_load(job, space)
         load_blocks = ends[-1] - ends[0]
         # A swap keeps the partial last block too.

@@ -12,6 +12,7 @@ from kvsim.scheduling.interface import Scheduler
 from kvsim.scheduling.job import Job
 from kvsim.scheduling.outlet import Outlet
 from kvsim.scheduling.parts import SchedulerParts
+from kvsim.scheduling.quiet import QuietSteps
 from kvsim.scheduling.step import Step
 from kvsim_traces.blocks import Request
 
@@ -45,7 +46,7 @@ class VllmScheduler(Scheduler):
         self.decoding = parts.decoding
         self.cost = parts.cost
         self.outlet = Outlet()
-        self._slides = cache.group.slides
+        self._quiet = QuietSteps(self.running, cache, parts.limits)
         self.has_news = False  # something has happened since the latest plan
         self._planned: i64 = 0
         self._fruitless_plans: i64 = 0  # those that have preempted since a token was last sampled
@@ -56,7 +57,6 @@ class VllmScheduler(Scheduler):
         self.admits = True  # no running request was short of blocks
         self.admission_is_over = False  # more steps of decoding would admit nobody
         self._chunk_tokens: i64 = 0  # the most that one request gets
-        self._padding_from_tokens: i64 = -1  # the hit from which a single token is padded with drafts, if any is
 
     def submit(self, request: Request) -> None:
         job = Job(request, self.pool.clock.now_ns, self.trace)
@@ -97,7 +97,7 @@ class VllmScheduler(Scheduler):
             self._fruitless_plans = 0
             job.awaited_samples -= 1
             if not job.has_finished():  # after a stop token, the steps that were planned ahead are wasted
-                self._emit(job, 1 if step.drafts is None else 1 + self._verify(job, step))
+                self._emit(job, self.decoding.emitted_tokens(job, step))
         if step.batch.tokens:
             self._busy_steps -= 1
             self.has_news = self.has_news or self._has_requests()
@@ -113,69 +113,22 @@ class VllmScheduler(Scheduler):
         is_steady = self.admission_is_over and self._planned > self._steady_from and self.waiting.is_steady()
         if not is_steady or not self.running or self.decoding.draft_tokens:
             return 0
-        steps: i64 = most
-        ahead = self.depth if self.limits.foresees_ends else 1  # how many steps before its end a request stops decoding
-        for job in self.running:
-            if job.awaited_samples != self.depth:
-                return 0
-            steps = min(steps, min(job.final_tokens - job.tokens - ahead, job.shed_at_tokens - job.computed_tokens))
-        return max(self._steps_that_fit(steps, self._blocks_for_jump()), 0)
+        return self._quiet.count(most, self._blocks_for_jump())
 
     def newcomer_may_run(self) -> bool:
         return not self.waiting.jobs or self.waiting.newcomer_may_lead()
 
     def decode_batch(self) -> Batch:
-        batch = Batch(self.cost)
-        for job in self.running:
-            batch.add_decode(job.computed_tokens - job.dropped_tokens, 1, 1, 1)
-        return batch
+        return self._quiet.first_batch(self.cost)
 
     def decode_stride(self, steps: i64) -> i64:
-        """A step in which blocks are let go stands alone. So does one that evicts, unless the policy batches."""
-        if self._slides:
-            for job in self.running:
-                steps = min(steps, job.slide_at_tokens - job.tokens)
-        if steps > 1 and not self.pool.batches and not self._decodes_fit(steps, self.pool.empty_blocks):
-            steps = self._steps_without_new_blocks(steps)
-        return max(steps, 1)
+        return self._quiet.stride(steps)
 
     def decode(self, steps: i64) -> None:
-        for job in self.running:
-            job.tokens += steps
-            job.computed_tokens += steps
-            job.settled_tokens = job.tokens - 1
-            job.cacheable_tokens = job.tokens
-            self.cache.slide(job)
-            if job.computed_tokens > job.allocated_tokens:
-                self.cache.grow(job, job.computed_tokens)
-        self.pool.step += steps
+        self._quiet.carry_out(steps)
 
     def _blocks_for_jump(self) -> int:
         return self.pool.free_blocks
-
-    def _steps_that_fit(self, most: i64, blocks: int) -> i64:
-        """At least half of the decode steps, up to a limit, for which this many new blocks suffice."""
-        if most <= 0 or self._decodes_fit(most, blocks):
-            return most
-        least, steps = self._steps_without_new_blocks(most), most >> 1
-        while blocks and steps > least and not self._decodes_fit(steps, blocks):
-            steps >>= 1
-        return max(steps, least) if blocks else least
-
-    def _steps_without_new_blocks(self, most: i64) -> i64:
-        for job in self.running:
-            most = min(most, job.allocated_tokens - job.computed_tokens)
-        return most
-
-    def _decodes_fit(self, steps: i64, blocks: int) -> bool:
-        if len(self.running) * self.cache.most_blocks_to_decode(steps) <= blocks:
-            return True
-        needed: i64 = 0
-        for job in self.running:
-            needed += self.cache.blocks_to_grow(job, job.computed_tokens + steps)
-            if needed > blocks:
-                return False
-        return True
 
     # The running requests.
 
@@ -257,8 +210,7 @@ class VllmScheduler(Scheduler):
     def _admit_waiting(self, step: Step) -> bool:
         """Returns whether more steps of decoding would admit nobody else."""
         self.waiting.reorder()
-        pads_drafts = self.decoding.draft_tokens > 0 and not step.chunks
-        self._padding_from_tokens = (0 if step.batch.tokens else 1) if pads_drafts else -1
+        self.decoding.begin_admissions(step)
         return self._admit_queued(step)
 
     def _admit_queued(self, step: Step) -> bool:
@@ -282,11 +234,13 @@ class VllmScheduler(Scheduler):
         Unless its whole prompt is tested, an eviction can shrink what it must pin. And a running request may let go of
         blocks before it next takes any, though from then on it takes as many as it lets go of.
         """
-        if not self.limits.reserves_prompt or not self._slides:
-            return self.limits.reserves_prompt
         group = self.cache.group
+        if not self.limits.reserves_prompt or not group.slides:
+            return self.limits.reserves_prompt
         needed: i64 = self._least_blocks_to_admit(waiting)
         for job in self.running:
+            if self._can_spare(needed):
+                return False
             needed -= group.blocks_behind(job.table, job, job.allocated_tokens - self.depth)
         return not self._can_spare(needed)
 
@@ -307,9 +261,8 @@ class VllmScheduler(Scheduler):
         return Admission.ADMITTED
 
     def _first_grant(self, job: Job, hit_tokens: i64, step: Step) -> i64:
-        """Beside requests that verify drafts, a single token is padded to their shape. If that cannot be, 0."""
-        if job.tokens - hit_tokens == 1 and 0 <= self._padding_from_tokens <= hit_tokens:
-            tokens = 1 + self.decoding.draft_tokens
+        """0 means that the request must wait a step."""
+        if tokens := self.decoding.padded_tokens(job, hit_tokens):
             return tokens if step.batch.tokens + tokens <= self.limits.batched_tokens else 0
         return self.cache.chunk_tokens_from(job, hit_tokens, self._grantable(job.tokens - hit_tokens, step))
 
@@ -352,15 +305,6 @@ class VllmScheduler(Scheduler):
             self.cache.cache_blocks(job, start, min(job.cacheable_tokens, job.prompt_tokens))
         if not job.is_prefilling:
             job.drafts = self.decoding.draft_tokens
-
-    def _verify(self, job: Job, step: Step) -> i64:
-        """Returns how many of a job's drafts are accepted, and takes the others back. Padding is never accepted."""
-        drafts = step.drafts_of(job)
-        accepted = self.decoding.accepted(job.request.index, job.tokens, drafts) if step.chunk_of(job) is None else 0
-        accepted = min(accepted, job.final_tokens - job.tokens - 1)
-        job.awaited_drafts -= drafts
-        job.computed_tokens -= drafts - accepted
-        return accepted
 
     def _emit(self, job: Job, tokens: i64) -> None:
         job.tokens += tokens
