@@ -5,7 +5,8 @@ import json
 import pytest
 
 import kvsim
-from helpers import ROOT, row, run, trace_of
+from helpers import ROOT, random_rows, random_scheduler, row, run, trace_of
+from kvsim.fleet.cluster import Cluster
 
 BLOCK_BYTES = 2 << 20
 
@@ -111,3 +112,22 @@ def test_the_break_even_is_where_simulated_loads_start_to_win(kvsim_cli):
 
     assert (load_wins(tokens // 16 - 1), load_wins(tokens // 16)) == (False, True)
     assert f"from {tokens:,} tokens on" in kvsim_cli("break-even", "--disk-gb-per-s", 20, "--disk-latency-ms", 10).out
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_replica_that_runs_alone_lands_its_copies_as_simpy_would(seed, paper, monkeypatch):
+    """On paper all times are whole milliseconds, so copies and steps often end in the same instant."""
+    trace = trace_of(random_rows(seed), id_tokens=8)
+    disk = {"disk_capacity": "40blocks", "disk_latency_ms": 4, "disk_gb_per_s": BLOCK_BYTES / 5e6} if seed % 2 else {}
+    tiers = {"cpu_capacity": "16blocks", "cpu_write": "back" if seed % 3 else "through", "preemption": "swap"}
+    setup = (
+        paper
+        | random_scheduler(seed)
+        | tiers
+        | disk
+        | {"blocks": 10, "replicas": 2, "step_ms": 1 + seed % 4, "speedup": 10}
+    )
+    alone = run(trace, **setup)
+    monkeypatch.setattr(Cluster, "_look_ahead", lambda cluster: None)
+    assert run(trace, **setup) == alone
+    assert alone[0]["swap_out_bytes"] > 0
