@@ -4,6 +4,7 @@ import copy
 
 from kvsim.cache.interface import UNSERVABLE, PrefixCache
 from kvsim.cache.watch import EvictionWatch
+from kvsim_base.interrupts import heed_ctrl_c
 from kvsim_policies.marconi import Marconi
 from kvsim_policies.support.tree import Node, new_root
 from kvsim_traces.blocks import Lane, Request
@@ -93,6 +94,7 @@ class MarconiCache(PrefixCache):
         _, state_bytes, token_bytes = self._sizes
         most_children = 1 if self.policy else 0
         while goal_bytes > 0:
+            heed_ctrl_c()  # each victim takes a pass over the whole tree
             nodes = [n for n in self._root.descendants() if len(n.children) <= most_children and n not in spared]
             if not nodes:
                 return False
