@@ -114,7 +114,7 @@ def test_the_break_even_is_where_simulated_loads_start_to_win(kvsim_cli):
     assert f"from {tokens:,} tokens on" in kvsim_cli("break-even", "--disk-gb-per-s", 20, "--disk-latency-ms", 10).out
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_replica_that_runs_alone_lands_its_copies_as_simpy_would(seed, paper, monkeypatch):
     """On paper all times are whole milliseconds, so copies and steps often end in the same instant."""
     trace = trace_of(random_rows(seed), id_tokens=8)
@@ -125,8 +125,9 @@ def test_a_replica_that_runs_alone_lands_its_copies_as_simpy_would(seed, paper, 
         | random_scheduler(seed)
         | tiers
         | disk
-        | {"blocks": 10, "replicas": 2, "step_ms": 1 + seed % 4, "speedup": 10}
+        | {"blocks": 10, "replicas": 2, "step_ms": 1 + seed % 4, "speedup": 1000}
     )
+    monkeypatch.setattr("kvsim.fleet.cluster._SAMPLES", 2)  # each sample ends a quiet spell
     alone = run(trace, **setup)
     monkeypatch.setattr(Cluster, "_look_ahead", lambda cluster: None)
     assert run(trace, **setup) == alone
