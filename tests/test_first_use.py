@@ -74,3 +74,9 @@ def test_a_mistyped_metric_gets_a_short_error_that_leads_to_the_list(kvsim_cli):
     assert len(error) < 200
     less, more = kvsim_cli("list", "metrics").out.split("more is better")
     assert ("ttft_p99_ms" in less, "hit_rate" in more, "hit_rate" in less) == (True, True, False)
+
+
+@pytest.mark.parametrize(("model", "warns"), [("Qwen/Qwen3-8B -q fp8", True), ("openai/gpt-oss-120b -q mxfp4", False)])
+def test_quantization_gets_a_warning_only_if_the_checkpoint_lacks_it(model, warns):
+    notes = kvsim.compare(TRACE, server=f"vllm serve {model} -tp 2", jobs=1).notes
+    assert any("-q" in note for note in notes) == warns

@@ -38,7 +38,10 @@ def read_server(server: object, given: Mapping[str, object]) -> Launch:
     parsed = list(commands(script))
     launches = list(_launches(parsed))
     if not launches:
-        raise InputError(f"{name}: holds no `vllm serve` or `python -m sglang.launch_server`; give such a line or file")
+        raise InputError(
+            f"{name}: holds no `vllm serve` or `python -m sglang.launch_server`; give such a line or file. From a "
+            'Compose file, a Dockerfile or a manifest, copy the arguments into --server "vllm serve ARGUMENTS"'
+        )
     if len(launches) > 1:
         raise InputError(f"{name}: launches {len(launches)} servers; keep one, and set --replicas for a fleet")
     dialect, words = launches[0]

@@ -18,6 +18,13 @@ def _kv_dtype(launch: Launch, flag: Flag) -> None:
         launch.warn(flag, "KV of this type, and counts 16 bits (see --kv-dtype)")
 
 
+def _quantization(launch: Launch, flag: Flag) -> None:
+    """Beside a checkpoint that is quantized already, the flag only repeats that or picks its kernels."""
+    is_unstated = any(model.quantization == "none" for model in launch.values("model"))
+    if is_unstated and str(flag.value).lower() != "none":
+        launch.warn(flag, "quantization that the model's config.json does not state")
+
+
 def _eager(launch: Launch, flag: Flag) -> None:
     if flag.read(switch):
         launch.set("max_cudagraph_capture_size", flag, 0)
@@ -40,7 +47,7 @@ KV_DTYPE = Rule(_kv_dtype, "kv_dtype")
 IDLE_SWITCH = Rule(lambda launch, flag: launch.ignored.append(flag.name), values=0)  # so a model may follow it
 PIPELINE_PARALLEL = unmodelled("pipeline parallelism", unless="1")
 CONTEXT_PARALLEL = unmodelled("context parallelism", unless="1")
-QUANTIZATION = unmodelled("quantization that the model's config.json does not state", unless="none")
+QUANTIZATION = Rule(_quantization)
 DTYPE = unmodelled("32-bit weights and KV", unless="auto half float16 bfloat16")
 CONFIG_OVERRIDES = unmodelled("overrides of the model's config; pass the changed config.json as --model", unless="{}")
 WEIGHT_OFFLOAD = unmodelled("weights in host memory", unless="0 0.0")

@@ -73,9 +73,13 @@ class Launch:
         if name not in self.given:
             self.settings[name] = [flag.read(SETTINGS[name].parse, value)]  # in a list, a comma splits nothing
 
+    def values(self, name: str) -> list[Any]:
+        """Returns a setting's values in force: the user's, or else the line's so far, or else the default."""
+        return values_of(SETTINGS[name], self.given.get(name, self.settings.get(name)))
+
     def one(self, name: str, flag: Flag) -> Any:
         """Returns the value in force of a setting on which this flag's meaning depends."""
-        first, *others = values_of(SETTINGS[name], self.given.get(name, self.settings.get(name)))
+        first, *others = self.values(name)
         if others:
             raise flag.error(f"depends on {SETTINGS[name].flag}, which has several values; give one, or drop the flag")
         return first
