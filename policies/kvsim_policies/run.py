@@ -57,6 +57,8 @@ class Run:
         self._key = 0.0
         self._queue = 0
         self._slot: i64 = -1  # its place among the candidates
+        self._is_newcomer = False  # whether the pool lists it among the runs that have lately become candidates
+        self._may_overlap = False  # whether a later run of its lane may start inside it
         self._parent: Run | None = None  # while it is idle, the run before it in the sequence that released it
         self._idle_children: i64 = 0
         self._head: Run | None = None  # what was split off its front while it was pinned

@@ -13,5 +13,12 @@ class DirectEvictor:
         """A count that stays the same for as long as the candidates do."""
         raise NotImplementedError
 
+    def _newcomers(self) -> list[Run] | None:
+        """The candidates that have become such since `_forget_newcomers`, or None if that is not known."""
+        raise NotImplementedError
+
+    def _forget_newcomers(self) -> None:
+        raise NotImplementedError
+
     def _evict(self, run: Run, lo: int, hi: int) -> None:
         raise NotImplementedError

@@ -18,7 +18,11 @@ class RunIndex:
         if runs is None:
             self.lanes[run.lane] = [run]
             return False
-        runs.insert(_first_from(runs, run.lo + 1), run)
+        slot = _first_from(runs, run.lo + 1)
+        if slot and runs[slot - 1].hi > run.lo:
+            runs[slot - 1]._may_overlap = True
+        run._may_overlap = slot < len(runs) and runs[slot].lo < run.hi
+        runs.insert(slot, run)
         return True
 
     def has_original(self, run: Run) -> bool:
@@ -64,8 +68,7 @@ class RunIndex:
 
     def move_start(self, run: Run, lo: int) -> None:
         """Moves a run's start further on."""
-        runs = self.lanes[run.lane]
-        if runs[-1] is run or (runs[0] is run and runs[1].lo > lo):  # its place among them stays
+        if not run._may_overlap:  # its place in the lane stays
             run._lo = lo
         else:
             self.remove(run)

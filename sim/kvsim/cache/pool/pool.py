@@ -47,6 +47,7 @@ class BlockPool:
         self.index = RunIndex()
         self._queues = [RunQueue(hook(policy, "reclaim") is None) for _ in range(max(int(policy.queues), 1))]
         self._cursor = Cursor()
+        self._newcomers: list[Run] | None = None  # the latest candidates, once a policy has asked for them
         self._tick = 0
         self._changes: i64 = 0  # to the idle runs, so that a policy can tell that there were none
 
@@ -263,7 +264,7 @@ class BlockPool:
             head._idle_children = 1
             run._parent = head
             if not self._leaves_only:
-                self._queue(head.queue).push(head)
+                self._offer(head)
         if self._on_split is not None:
             self._on_split(head, run)
         return head
@@ -294,8 +295,15 @@ class BlockPool:
         if self._rank is not None:
             run._key = checked_rank(self._rank(run), self._policy)
         if run._idle_children == 0 or not self._leaves_only:
-            self._queue(run.queue).push(run)
+            self._offer(run)
         return True
+
+    def _offer(self, run: Run) -> None:
+        """Makes an idle run a candidate."""
+        self._queue(run.queue).push(run)
+        if self._newcomers is not None and not run._is_newcomer:
+            run._is_newcomer = True
+            self._newcomers.append(run)
 
     def _unlink(self, run: Run) -> None:
         """Takes a run that stops being idle out of the heap and out of its parent's count."""
@@ -307,12 +315,18 @@ class BlockPool:
             run._parent = None
             parent._idle_children -= 1
             if parent._idle_children == 0 and parent.refs == 0 and not parent.is_candidate and parent.lo < parent.hi:
-                self._queue(parent.queue).push(parent)
+                self._offer(parent)
 
     def _make_room(self, blocks: int, request: int) -> None:
         """Evicts for a subclass, which may have changed idle runs in ways of its own."""
         self._changes += 1
+        self._restart_newcomers(None)
         self._evict_for(blocks, request)
+
+    def _restart_newcomers(self, newcomers: list[Run] | None) -> None:
+        for run in self._newcomers or []:
+            run._is_newcomer = False
+        self._newcomers = newcomers
 
     def _evict_for(self, blocks: int, request: int) -> None:
         self._taker = request
@@ -386,6 +400,13 @@ class PoolEvictor(DirectEvictor):
 
     def _changes(self) -> int:
         return self._pool._changes
+
+    def _newcomers(self) -> list[Run] | None:
+        runs = self._pool._newcomers
+        return None if runs is None else [run for run in runs if run.is_candidate]
+
+    def _forget_newcomers(self) -> None:
+        self._pool._restart_newcomers([])
 
     def _evict(self, run: Run, lo: int, hi: int) -> None:
         pool = self._pool
