@@ -36,6 +36,29 @@ def test_belady_reaches_the_ceiling_wherever_one_pass_claims_so():
     assert tight > 10
 
 
+def test_belady_from_the_reuses_equals_its_replay():
+    binding = 0
+    for seed in range(120):
+        trace, size = trace_of(random_rows(seed, 25), 8, answers_recur=seed % 3 == 0), (2, 3, 5, 12)[seed % 4]
+        stack = LruStack(trace.blocks(size))
+        for blocks in filter(stack.is_exact, {stack.longest_blocks + more for more in (0, 1, 8 // size)}):
+            expected = hits(trace, "belady", blocks, block_size=size)
+            assert stack.belady_hit_tokens(blocks).tolist() == expected
+            binding += expected != stack.hit_tokens(stack.ample_blocks).tolist()
+    assert binding > 20
+
+
+def test_no_policy_misses_where_one_pass_claims_that_nothing_is_evicted():
+    exact = 0
+    for seed in range(60):
+        trace, size = trace_of(random_rows(seed, 14), 8, answers_recur=seed % 3 == 0), (2, 4, 8, 12)[seed % 4]
+        stack = LruStack(trace.blocks(size))
+        if stack.is_exact(blocks := stack.never_full_blocks):
+            assert hits(trace, "mru", blocks, block_size=size) == stack.hit_tokens(blocks).tolist()
+            exact += 1
+    assert exact > 10
+
+
 @pytest.mark.parametrize("policy", ["lru", "belady"])
 @given(seed=seeds, recur=st.booleans())
 def test_a_curve_equals_single_runs(policy, seed, recur):

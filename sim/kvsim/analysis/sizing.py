@@ -1,5 +1,6 @@
 """Which capacities are worth trying on a trace, and the least that reaches a goal."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError
 
 _PRECISION = 0.01
+_INTERPOLATIONS = 4  # a smooth curve needs two or three; one with steps is then left to bisection
 _STATES_ALLOWANCE = 4  # by Megatron-LM's rules, a hybrid's states take room that the blocks do not show
 
 
@@ -43,6 +45,8 @@ class Search:
     short_blocks: int = 0
     """A capacity that is known to fall short."""
     enough: Result | None = None
+    _short_hit_tokens: int | None = None
+    _interpolations: int = 0
 
     def learn(self, result: Result) -> None:
         """Takes results in rising order of capacity, or from `next_blocks`."""
@@ -52,16 +56,26 @@ class Search:
                 self.enough = result
             else:
                 self.short_blocks = blocks
+                self._short_hit_tokens = result.hits.hit_tokens if result.error is None else None
 
     def next_blocks(self, most_blocks: int) -> int | None:
         if self.enough is None:
             return min(max(4 * self.short_blocks, 1), most_blocks) if self.short_blocks < most_blocks else None
-        gap = self.enough.scenario.capacity_blocks - self.short_blocks
-        return self.short_blocks + gap // 2 if gap > max(_PRECISION * self.short_blocks, 1) else None
+        short, enough = self.short_blocks, self.enough.scenario.capacity_blocks
+        if enough - short <= max(_PRECISION * short, 1):
+            return None
+        if self._short_hit_tokens is None or self._interpolations == _INTERPOLATIONS:
+            return (short + enough) // 2
+        self._interpolations += 1
+        share = (self.hit_tokens - self._short_hit_tokens) / (self.enough.hits.hit_tokens - self._short_hit_tokens)
+        guess = round(short * (enough / short) ** share)  # hits grow about evenly with the logarithm of the capacity
+        # No try is closer to either end than the precision, so that a good guess can end the search.
+        lowest, highest = short + max(int(_PRECISION * short), 1), math.ceil(enough / (1 + _PRECISION))
+        return min(max(guess, lowest), highest, enough - 1)
 
 
 def search(sweep: Sweep, searches: list[Search]) -> None:
-    """Bisects all side by side. A search ends without `enough` if even a cache that never evicts falls short."""
+    """Runs all side by side. A search ends without `enough` if even a cache that never evicts falls short."""
     while True:
         wanted = [(one, blocks) for one in searches if (blocks := one.next_blocks(_never_full(sweep, one.settings)))]
         if not wanted:

@@ -1,7 +1,8 @@
-"""Sequential LRU at every capacity, from one pass over the trace."""
+"""Sequential LRU and Belady at every capacity, from one pass over the trace."""
 
 import numpy as np
 
+from kvsim.cache.belady_hits import belady_hit_blocks
 from kvsim_traces.blocks import BlockedTrace
 from kvsim_traces.reuse import reuses_of
 from kvsim_traces.trace import Column
@@ -11,7 +12,8 @@ class LruStack:
     """Holds the depth in an LRU stack of every reuse. A cache hits those that lie within its capacity."""
 
     def __init__(self, blocks: BlockedTrace) -> None:
-        reuses = reuses_of(blocks)
+        self._reuses = reuses = reuses_of(blocks)
+        self._needed_blocks = [-(-request.reusable_tokens // blocks.block_size) for request in blocks.requests]
         earlier, self._request, self._blocks, self._above = (
             np.array(column, np.int64) for column in (reuses.earlier, reuses.request, reuses.blocks, reuses.above)
         )
@@ -23,6 +25,8 @@ class LruStack:
         left, taken = (np.bincount(by, self._blocks, self._request_count) for by in (earlier, self._request))
         self.ample_offline_blocks = int(np.cumsum(left - taken).max()) + self.longest_blocks
         """From this one on Belady does: there is room for any request beside all blocks that await a reuse."""
+        self.never_full_blocks = sum(self._needed_blocks) - int(self._blocks.sum())
+        """From this one on nothing is ever evicted."""
 
     def is_exact(self, capacity_blocks: int) -> bool:
         """A stack cannot show a request that does not fit, or which of two copies of a block is found."""
@@ -31,3 +35,10 @@ class LruStack:
     def hit_tokens(self, capacity_blocks: int) -> Column:
         found = np.clip(min(capacity_blocks, self.ample_blocks) - self._above, 0, self._blocks)
         return np.bincount(self._request, found, self._request_count).astype(np.int64) * self._block_size
+
+    def belady_hit_tokens(self, capacity_blocks: int) -> Column:
+        """Belady's, from the same reuses."""
+        if capacity_blocks >= self.ample_offline_blocks:
+            return self.hit_tokens(self.ample_blocks)
+        found = belady_hit_blocks(self._reuses, self._needed_blocks, capacity_blocks)
+        return np.array(found, np.int64) * self._block_size

@@ -106,9 +106,10 @@ class Cursor:
         return found
 
 
-def _first_from(runs: list[Run], position: int) -> int:
+def _first_from(runs: list[Run], position: int) -> i64:
     """The slot of the first run that starts at or after a position."""
-    lo, hi = 0, len(runs)
+    lo: i64 = 0
+    hi: i64 = len(runs)
     while lo < hi:
         middle = (lo + hi) >> 1
         if runs[middle].lo < position:

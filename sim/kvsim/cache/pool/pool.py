@@ -160,7 +160,7 @@ class BlockPool:
         self.give_back(table.end - table.cached)
         self._tick += 1
         runs = table.runs
-        index = len(runs) - 1
+        index: i64 = len(runs) - 1
         child: Run | None = None  # the run after this one, if it has just gone idle
         while index >= 0:
             run = runs[index]
