@@ -1,5 +1,7 @@
 """The published example: chain A has 4 blocks stamped 0, B has 2 stamped 4, and C has 1 stamped 10."""
 
+import random
+
 import pytest
 
 from kvsim.cache.clock import Clock
@@ -60,3 +62,49 @@ def test_efficiencies_of_a_hybrid_model():
     shape = {"hidden_size": 4096, "attention_layers": 4, "mamba_layers": 24, "mlp_layers": 28, "mamba_state_size": 128}
     policy.context = Context(7, 256, 0, type("Shape", (), shape))
     assert [round(policy.efficiency(i), 1) for i in range(4)] == [79974.4, 114395.4, 133632.0, 145966.5]
+
+
+def idle_blocks(pool):
+    runs = [run for of_lane in pool.index.lanes.values() for run in of_lane if not run.refs]
+    return {(run.step, position, run.born) for run in runs for position in range(run.lo, run.hi)}
+
+
+def by_utility(blocks, policy):
+    """Scores every block. Equal scores go by position, and then by age."""
+    steps = [step for step, _, _ in blocks]
+    worth = {position: policy.efficiency(position) for position in {position for _, position, _ in blocks}}
+    oldest, least = min(steps), min(worth.values())
+    per_step = 1 / (max(steps) - oldest) if max(steps) > oldest else 0
+    per_worth = policy.alpha / (max(worth.values()) - least) if len(worth) > 1 else 0
+    return sorted(((step - oldest) * per_step + (worth[p] - least) * per_worth, p, born) for step, p, born in blocks)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_victims_are_the_lowest_of_all_blocks_ties_included(seed):
+    """Requests overlap, reuse and copy each other's blocks, and take one block or many."""
+    rng, longest = random.Random(seed), (9, 65)[seed % 2]
+    policy = started(("llama-3.1-8b", "llama-3.1-8b", "nemotron-h-8b")[seed % 3], alpha=(1, 0.25, 1, 4)[seed // 3])
+    pool, lanes, running, ties = BlockPool(400, policy, Clock(), RequestListener()), [], [], 0
+
+    def grow(table, end):
+        nonlocal ties
+        before, count = idle_blocks(pool), end - table.end - pool.empty_blocks
+        pool.grow(table, end)
+        if count > 0:
+            order = by_utility(before, policy)
+            assert {block[1:] for block in before - idle_blocks(pool)} == {block[1:] for block in order[:count]}
+            ties += order[count - 1][0] == order[count][0]
+
+    for index in range(250 if longest == 9 else 80):
+        pool.step += rng.choice([0, 1, 1, 2])
+        lanes.append(rng.choice(lanes[-40:]) if lanes and rng.random() < 0.3 else Lane(index, None, 0))
+        table, blocks = BlockTable(index, [lanes[-1]], 0), rng.randint(1, longest)
+        pool.pin(table, rng.randint(0, blocks))
+        grow(table, blocks)
+        pool.cache_blocks(table, blocks)
+        running.append(table)
+        for decoding in running:
+            grow(decoding, decoding.end + 1)
+        while len(running) > rng.randint(0, 3):
+            pool.release(running.pop(rng.randrange(len(running))))
+    assert ties
