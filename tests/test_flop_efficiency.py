@@ -7,10 +7,12 @@ import pytest
 from kvsim.cache.clock import Clock
 from kvsim.cache.pool.pool import BlockPool
 from kvsim.cache.pool.table import BlockTable
+from kvsim.cache.tiers.chunk_pool import ChunkPool
 from kvsim.costs.hf_config import load_model
 from kvsim_policies.contract import Context
 from kvsim_policies.flop_efficiency import FlopEfficiency
 from kvsim_policies.request import RequestListener
+from kvsim_policies.support.spans import Span
 from kvsim_traces.blocks import Lane
 
 CHAINS = {"A": (4, 0), "B": (2, 4), "C": (1, 10)}
@@ -108,3 +110,14 @@ def test_victims_are_the_lowest_of_all_blocks_ties_included(seed):
         while len(running) > rng.randint(0, 3):
             pool.release(running.pop(rng.randrange(len(running))))
     assert ties
+
+
+def test_a_hit_on_an_idle_chunk_counts_at_the_next_eviction():
+    pool = ChunkPool(30, started(), Clock(), RequestListener())
+    spans = [Span(Lane(index, None, 0), 0, 10) for index in range(3)]
+    for pool.step, span in zip((0, 1, 100), spans, strict=True):
+        pool.let_go(pool.insert([span], pool.step, pool.step, 0), 0)
+    pool.take(1, 0)
+    pool.count_hits(pool.find([spans[1]]))
+    pool.take(1, 0)
+    assert [pool.find([span])[0].lo for span in spans] == [2, 0, 0]

@@ -96,7 +96,7 @@ class BlockPool:
         if blocks > self.empty_blocks:
             self.expire()
         if blocks > self.empty_blocks:
-            self._evict_for(blocks - self.empty_blocks, request)
+            self._make_room(blocks - self.empty_blocks, request)
         self.empty_blocks -= blocks
         self.free_blocks -= blocks
 
@@ -318,20 +318,17 @@ class BlockPool:
                 self._offer(parent)
 
     def _make_room(self, blocks: int, request: int) -> None:
-        """Evicts for a subclass, which may have changed idle runs in ways of its own."""
-        self._changes += 1
-        self._restart_newcomers(None)
-        self._evict_for(blocks, request)
+        if type(self) is not BlockPool:  # a subclass changes idle runs in ways of its own, which are not counted
+            self._changes += 1
+            self._restart_newcomers(None)
+        self._taker = request
+        self._empty(blocks)
+        self._taker = NOBODY
 
     def _restart_newcomers(self, newcomers: list[Run] | None) -> None:
         for run in self._newcomers or []:
             run._is_newcomer = False
         self._newcomers = newcomers
-
-    def _evict_for(self, blocks: int, request: int) -> None:
-        self._taker = request
-        self._empty(blocks)
-        self._taker = NOBODY
 
     def _empty(self, blocks: int) -> None:
         goal = self.empty_blocks + blocks
