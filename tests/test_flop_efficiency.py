@@ -115,8 +115,8 @@ def test_victims_are_the_lowest_of_all_blocks_ties_included(seed):
 def test_a_hit_on_an_idle_chunk_counts_at_the_next_eviction():
     pool = ChunkPool(30, started(), Clock(), RequestListener())
     spans = [Span(Lane(index, None, 0), 0, 10) for index in range(3)]
-    for pool.step, span in zip((0, 1, 100), spans, strict=True):
-        pool.let_go(pool.insert([span], pool.step, pool.step, 0), 0)
+    for pool.step, span in zip((0, 0, 100), spans, strict=True):
+        pool.let_go(pool.insert([span], span.lane.id, span.lane.id, 0), 0)
     pool.take(1, 0)
     pool.count_hits(pool.find([spans[1]]))
     pool.take(1, 0)
