@@ -153,7 +153,7 @@ def test_the_margin_allows_for_the_measured_error():
     ("setup", "cause"),
     [
         ({"slo": "ttft_p99_ms=20", "max_replicas": 2}, "raise --max-replicas"),
-        ({"slo": "ttft_p99_ms=5", "max_replicas": 8}, "TTFT p99 is 10.0 ms, not at most 5.0 ms. More replicas do not"),
+        ({"slo": "ttft_p99_ms=5", "max_replicas": 8}, "TTFT p99 is 10.0 ms, not at most 5.0 ms. More replicas did not"),
         ({"slo": "ttft_p99_ms=20,gpus=2", "max_replicas": 4}, "gpus is 3, not at most 2. Raise that limit"),
         ({"slo": "ttft_p99_ms=20,gpus=2"}, "over the budget"),
         ({"slo": "hit_rate=10%", "max_replicas": 2}, "unlimited cache reaches only 0.00%"),

@@ -14,6 +14,10 @@ def gc_paused() -> Iterator[None]:
     gc.disable()
     try:
         yield
+    except KeyboardInterrupt:  # takes the new objects for old, or scanning them would come first and take seconds
+        gc.freeze()
+        gc.unfreeze()
+        raise
     finally:
         if was_enabled:
             gc.enable()

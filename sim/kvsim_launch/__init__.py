@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+_INTERRUPTED = 130
+
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # sweeps use the cores; idle BLAS threads would spin on them
@@ -14,7 +16,11 @@ def main() -> None:
 
         cli.main(_resume_collecting)
     except KeyboardInterrupt:  # while loading
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
+    except SystemExit as end:
+        if end.code == _INTERRUPTED:  # the journal is written by now, and freeing a large trace would take a second
+            os._exit(_INTERRUPTED)
+        raise
     except Exception as error:  # also while loading; Python's own status, 1, would read as a fall in the gate
         print(f"Error: kvsim could not start ({type(error).__name__}: {error})", file=sys.stderr)
         sys.exit(2)

@@ -1,9 +1,10 @@
 """How much more traffic a deployment can take, and how many more replicas kvsim's own error calls for."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from kvsim.analysis.bisection import fewest_replicas, highest_speedup, side_by_side
 from kvsim.analysis.planning.trials import Candidate, Trials
@@ -43,7 +44,7 @@ def margin(trials: Trials, setup: Sequence[Candidate], best: Candidate) -> Docum
     ttft_error, tpot_error = max(one.ttft for one in known) / 100, max(one.tpot for one in known) / 100
     errors = {"ttft": ttft_error, "queue": ttft_error, "tpot": tpot_error, "e2e": max(ttft_error, tpot_error)}
     stricter = [
-        dataclasses.replace(target, limit=target.limit / (1 + errors[target.time])) if target.time else target
+        replace(target, limit=target.limit / (1 + errors[target.time])) if target.time else target
         for target in trials.slo.targets
     ]
     larger = {one.settings.replicas: one for one in setup[setup.index(best) :]}

@@ -29,7 +29,8 @@ def _mend(slo: Slo, search: CheapestSearch, nearest: Candidate) -> str:
             return "More replicas may mend that, but they are over the budget: raise it"
         return "More replicas may mend that: raise --max-replicas, or list more in --replicas"
     means = "a --cpu-capacity, a cache-aware --router" if is_of_hits else "a higher --tp, a faster GPU"
-    return f"More replicas do not mend that: try {means} or a looser target"
+    most = search.largest_in_budget(search.setup_of(nearest)).settings.replicas
+    return f"More replicas did not mend that, up to {most:,}: try {means} or a looser target"
 
 
 def _grows_better(slo: Slo, search: CheapestSearch, nearest: Candidate) -> bool:

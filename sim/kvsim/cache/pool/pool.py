@@ -318,9 +318,6 @@ class BlockPool:
                 self._offer(parent)
 
     def _make_room(self, blocks: int, request: int) -> None:
-        if type(self) is not BlockPool:  # a subclass changes idle runs in ways of its own, which are not counted
-            self._changes += 1
-            self._restart_newcomers(None)
         self._taker = request
         self._empty(blocks)
         self._taker = NOBODY

@@ -105,6 +105,12 @@ class ChunkPool(BlockPool):
         if self._on_release is not None:
             self._on_release(release)
 
+    def _make_room(self, blocks: int, request: int) -> None:
+        """This pool changes idle runs in ways that are not counted, so a policy must look at them all again."""
+        self._changes += 1
+        self._restart_newcomers(None)
+        super()._make_room(blocks, request)
+
     def _join_to_parent(self, run: Run) -> None:
         """Makes an idle run the child of the run before it, which is then no leaf."""
         lane = run.lane

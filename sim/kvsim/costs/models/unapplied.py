@@ -1,15 +1,18 @@
 """Keys that change a model's geometry. One that a file sets and no layer used must not pass in silence."""
 
-import fnmatch
-import re
+from collections.abc import Callable
 
 from kvsim.costs.models.config import Config, is_set
 from kvsim_base.errors import brief
 from kvsim_base.keys import squash
 
 
-def _matcher(keys: str) -> re.Pattern[str]:
-    return re.compile("|".join(fnmatch.translate("*".join(map(squash, key.split("*")))) for key in keys.split()))
+def _matcher(keys: str) -> Callable[[str], bool]:
+    """Matches a key however it is spelled. A star stands for any text."""
+    patterns = [[squash(part) for part in key.split("*")] for key in keys.split()]
+    plain = {parts[0] for parts in patterns if len(parts) == 1}
+    ends = [(parts[0], parts[1]) for parts in patterns if len(parts) == 2]
+    return lambda key: key in plain or any(key.startswith(a) and key[len(a) :].endswith(b) for a, b in ends)
 
 
 _CHANGE_THE_CACHE = _matcher("""
@@ -49,12 +52,12 @@ def check_all_applied(config: Config) -> None:
         if overruled := [key for key in stated if str(config.peek(key)) != str(config.peek(stated[0]))]:
             config.warn(f"{overruled[0]} is not applied, as {stated[0]} gives another size")
     for key in config.unused():
-        if _CHANGE_NOTHING.match(squash(key)):
+        if _CHANGE_NOTHING(squash(key)):
             continue
-        if _CHANGE_THE_CACHE.match(squash(key)):
+        if _CHANGE_THE_CACHE(squash(key)):
             raise config.error(
                 f"{brief(key)} bears on the KV cache, and kvsim cannot apply it to this model; "
                 "remove the key to simulate the model without it"
             )
-        if _CHANGE_THE_WEIGHTS.match(squash(key)):
+        if _CHANGE_THE_WEIGHTS(squash(key)):
             config.warn(f"{brief(key)} is not applied, so the weights and FLOPs may be wrong")

@@ -1,7 +1,8 @@
 """What a deployment costs an hour, at the user's prices."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from kvsim.costs.gpu import GPUS, Gpu
 from kvsim.deployment.tiers import TIERS
@@ -14,8 +15,7 @@ _ANY_GPU = "gpu"
 _ITEMS = [*GPUS, _ANY_GPU, *(f"{tier.name}_gib" for tier in TIERS)]
 
 
-@dataclass(frozen=True)
-class Prices:
+class Prices(msgspec.Struct, frozen=True):
     """The price of an hour of each GPU, and of a GiB in each tier. Its text reads back with `read_prices`."""
 
     per_hour: Mapping[str, float]

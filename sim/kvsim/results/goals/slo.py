@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kvsim.results.goals.figures import TIME, is_share, metric_name, more_is_better
@@ -15,8 +15,7 @@ from kvsim_base.errors import brief
 _TARGET = re.compile(r"([^<>=]+)(<=?|>=?|=)\s*([^%]*)(%?)")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(msgspec.Struct, frozen=True):
     """A limit on one figure. A value on the limit meets it."""
 
     metric: str
@@ -51,8 +50,7 @@ class Target:
 _ALL_SERVED = Target("unservable", 0, is_floor=False)
 
 
-@dataclass(frozen=True)
-class Slo:
+class Slo(msgspec.Struct, frozen=True):
     """Targets that must all be met. Its text reads back with `read_slo`."""
 
     targets: tuple[Target, ...]

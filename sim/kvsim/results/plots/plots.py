@@ -123,8 +123,7 @@ class Plots:
             seen = seen_tokens[count - hits.requests : count].sum() / max(hits.prompt_tokens, 1)
             edges = np.maximum.accumulate([0, hits.hit_rate, hits.ceiling_hit_rate, seen, 1])
             parts.append(100 * np.diff(edges))
-        lost = "evicted or elsewhere" if any(result.measured.fleet for result in self._focus) else "evicted"
-        named = dict(zip(("hit", lost, "partial block", "never seen"), np.transpose(parts), strict=True))
+        named = dict(zip(("hit", "below the ceiling", "partial block", "never seen"), np.transpose(parts), strict=True))
         return chart.stacked_bars("Why tokens missed", "% of prompt tokens", self._looks, named)
 
     def _hits_over_time(self) -> Chart | None:

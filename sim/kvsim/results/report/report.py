@@ -25,7 +25,7 @@ from kvsim.results.text.fitting import fitting_label
 from kvsim_base.notes import Level
 
 _EXPLAINED = {
-    "misses": "Evicted, or on another replica: one unlimited cache would have hit. Partial block: seen before, and "
+    "misses": "Below the ceiling: one unlimited cache would have hit. Partial block: seen before, and "
     "that cache misses too. The next section splits both further.",
     "pool": "Idle cached blocks count as free, as in vLLM's own gauge.",
 }

@@ -3,9 +3,10 @@
 import html
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+
+import msgspec
 
 from kvsim.config.settings import SETTINGS
 from kvsim.deployment.tiers import TIERS
@@ -21,8 +22,7 @@ from kvsim.results.text.split_table import readable_rows
 from kvsim_base.units import format_bytes, format_flops, format_ms, format_s
 
 
-@dataclass(frozen=True)
-class TableColumn:
+class TableColumn(msgspec.Struct, frozen=True):
     """Says how one key of the results is shown in a table, and when."""
 
     key: str
