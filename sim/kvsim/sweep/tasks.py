@@ -64,8 +64,11 @@ def perform(runner: Runner, task: Task) -> Result | Failure:
     return attempt if isinstance(attempt, Failure) else dataclasses.replace(attempt, scenario=absent)
 
 
-def submit_all(todo: dict[int, Scenario], submit: Callable[[Task], Any]) -> Finishing:
-    """Hands each task to `submit`, which returns a `concurrent.futures` future, and yields the results."""
+def submit_all(todo: dict[int, Scenario], submit: Callable[[Task], Any], cancels: bool = True) -> Finishing:
+    """Hands each task to `submit`, which returns a `concurrent.futures` future, and yields the results.
+
+    If it is left early it cancels the rest, unless `cancels` is false.
+    """
     from concurrent.futures import as_completed
 
     tasks = {index: pack(scenario) for index, scenario in todo.items()}
@@ -74,7 +77,7 @@ def submit_all(todo: dict[int, Scenario], submit: Callable[[Task], Any]) -> Fini
         for future in as_completed(futures):
             yield futures[future], as_result(todo[futures[future]], future.result())
     finally:
-        for future in futures:
+        for future in futures if cancels else ():
             future.cancel()
 
 

@@ -34,7 +34,8 @@ def in_forks(works: Sequence[Callable[[], T]], jobs: int | None) -> list[T]:
     if not _FORKS or count < 2:
         return [work() for work in works]
     with _pool(count, works) as pool:
-        return list(pool.map(_call, range(len(works))))
+        futures = [pool.submit(_call, index) for index in range(len(works))]
+        return [future.result() for future in futures]
 
 
 def on_cores(runner: Runner, todo: dict[int, Scenario], jobs: int) -> Finishing:
@@ -50,7 +51,7 @@ def on_cores(runner: Runner, todo: dict[int, Scenario], jobs: int) -> Finishing:
         batch = {first: left[first]} if alone else dict(left)
         try:
             with _pool(min(jobs, len(batch)), runner) as pool:
-                for index, result in submit_all(batch, functools.partial(pool.submit, _perform)):
+                for index, result in submit_all(batch, functools.partial(pool.submit, _perform), cancels=False):
                     del left[index]
                     yield index, result
             alone = False
@@ -62,6 +63,7 @@ def on_cores(runner: Runner, todo: dict[int, Scenario], jobs: int) -> Finishing:
 
 @contextlib.contextmanager
 def _pool(count: int, inherited: object) -> Iterator[Any]:
+    """Kills the workers if its block fails. Cancel none of its futures: Python 3.11 would then print a traceback."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
@@ -69,11 +71,22 @@ def _pool(count: int, inherited: object) -> Iterator[Any]:
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, context, _start_worker, (inherited,)) as pool:
         try:
+            if _FORKS:
+                _fork_undisturbed(pool)
             yield pool
         except BaseException:  # above all Ctrl-C, which must not wait for the simulations under way
             for process in set(multiprocessing.active_children()) - others:
                 process.kill()
             raise
+
+
+def _fork_undisturbed(pool: Any) -> None:
+    """Holds Ctrl-C back while the first task forks the workers, as it would end one that does not yet ignore it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        pool.submit(int)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _start_worker(inherited: object) -> None:
