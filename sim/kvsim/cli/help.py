@@ -35,7 +35,7 @@ class Help:
         return _sections(
             *self._opening(),
             ["Common flags:", *(self._entry(_spelling(one, one.flags[:1]), _meaning(one)) for one in common)],
-            [_MORE, *(self._overview(title, group) for title, group in others.items())],
+            [_MORE, *(self._overview(title, group) for title, group in others.items()), *self._defaults_to_undo()],
         )
 
     def on(self, topic: str) -> str:
@@ -61,6 +61,13 @@ class Help:
             [f"{title}:", *(self._entry(_spelling(one, one.flags + one.short_flags), _meaning(one)) for one in group)]
             for title, group in _by_group(options).items()
         ]
+
+    def _defaults_to_undo(self) -> list[str]:
+        """Names the scheduler's switches that are on unless turned off, which scripts look for in this help."""
+        ours = [
+            one for one in self._options if one.group.startswith("Scheduler") and one.parse is switch and one.default
+        ]
+        return [self._entry("To turn off", " ".join(f"--no-{one.flag[2:]}" for one in ours))] if ours else []
 
     def _overview(self, title: str, group: list[Option]) -> str:
         """Names as many of a group's flags as fit on one line."""
