@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kvsim
-from helpers import row, run, trace_of
+from helpers import hits, row, run, trace_of
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,18 @@ def test_help_explains_the_compiled_classes(name):
     cls = getattr(kvsim, name)
     assert field in cls.__doc__
     assert cls.__doc__.partition("\n")[0] in pydoc.render_doc(cls)
+
+
+def test_a_run_that_becomes_a_candidate_of_an_earlier_queue_goes_next():
+    class RootsFirst(kvsim.Policy):
+        queues = 2
+
+        def on_store(self, run):
+            run.queue = min(run.lo, 1)
+
+    # The fifth request needs two blocks. Once 2 has gone, its root 1 is in the first queue, and goes before 4.
+    rows = [row([1]), row([1, 2]), row([3]), row([3, 4]), row([5, 6]), row([3, 4, 7], 33)]
+    assert hits(trace_of(rows), RootsFirst, blocks=4)[-1] == 32
 
 
 def test_sglang_refuses_a_cut_that_it_would_never_call():

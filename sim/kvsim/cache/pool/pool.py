@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
-
 from mypy_extensions import i64
 
 from kvsim.cache.clock import Clock
-from kvsim.cache.pool.heap import RunQueue, checked_rank
+from kvsim.cache.pool.evictor import Evictable, PoolEvictor
+from kvsim.cache.pool.idle import IdleRuns
 from kvsim.cache.pool.index import Cursor, RunIndex
 from kvsim.cache.pool.table import BlockTable
 from kvsim.cache.watch import NOBODY, EvictionWatch
 from kvsim_policies.contract import Policy, PolicyError, hook
 from kvsim_policies.request import RequestListener
-from kvsim_policies.run import Candidates, Release, Run
-from kvsim_policies.support.direct import DirectEvictor
+from kvsim_policies.run import Release, Run
 from kvsim_traces.blocks import Lane, segment_end
-
-_BEFORE_ALL_TICKS: Final = 1 << 50
 
 
 class EvictionListener:
@@ -27,7 +23,7 @@ class EvictionListener:
         """A run's blocks from `lo` up to `hi` are about to be emptied, because of their age if `expired`."""
 
 
-class BlockPool:
+class BlockPool(Evictable):
     """Counts a fixed number of blocks, and asks a policy which to evict when too few are empty.
 
     A block is empty, or held by a sequence and not yet cached, or part of a run. A run is pinned by sequences, or idle.
@@ -45,17 +41,13 @@ class BlockPool:
         self.watch = EvictionWatch()
         self._taker = NOBODY  # the request for which room is being made
         self.index = RunIndex()
-        self._queues = [RunQueue(hook(policy, "reclaim") is None) for _ in range(max(int(policy.queues), 1))]
+        self._idle = IdleRuns(policy)
         self._cursor = Cursor()
-        self._newcomers: list[Run] | None = None  # the latest candidates, once a policy has asked for them
         self._tick = 0
-        self._changes: i64 = 0  # to the idle runs, so that a policy can tell that there were none
 
         self.caches = bool(policy.caches)
         self._policy = policy
-        self._leaves_only = bool(policy.leaves_only)
         self._lifetime_ns = -1 if policy.lifetime_s is None else round(min(policy.lifetime_s, 1e9) * 1e9)
-        self._rank = hook(policy, "rank")
         self._cut = hook(policy, "cut")
         self._keep = hook(policy, "keep")
         self._reclaim = hook(policy, "reclaim")
@@ -64,7 +56,6 @@ class BlockPool:
         self._on_release = hook(policy, "on_release")
         self._on_split = hook(policy, "on_split")
         self._on_evict = hook(policy, "on_evict")
-        self._is_lru = self._rank is None and self._reclaim is None and self._lifetime_ns < 0
         stateless = self._reclaim is None and self._on_evict is None
         self.batches = stateless if policy.batches is None else bool(policy.batches)
 
@@ -184,21 +175,36 @@ class BlockPool:
         table.cached = table.end = table.lo
 
     def demote(self, lane: Lane, position: int) -> None:
-        """Under plain LRU, makes an idle run of one block go before all that were not demoted earlier."""
-        run = self.index.find(lane, position)
-        if self._is_lru and run is not None and run.is_candidate:
+        """Marks a run of one block as the next to go. See `IdleRuns.demote`."""
+        if (run := self.index.find(lane, position)) is not None:
             self._tick += 1
-            self._queue(run.queue).remove(run)
-            run._tick = self._tick - _BEFORE_ALL_TICKS
-            self._queue(run.queue).push(run)
+            self._idle.demote(run, self._tick)
+
+    def evict(self, run: Run, lo: int, hi: int, expired: bool = False) -> None:
+        """Empties an idle run's blocks from `lo` up to `hi`."""
+        self.evictions.evicted(run, lo, hi, expired)
+        self.watch.evicted(run.lane, lo, hi, self.clock.now_ns, self._taker)
+        if run.lo < lo and hi < run.hi:
+            run = self._split(run, hi)
+        if self._on_evict is not None:
+            self._on_evict(run, lo, hi)
+        self.empty_blocks += hi - lo
+        if run.lo < lo:
+            run._hi = lo
+        elif hi < run.hi:
+            self.index.move_start(run, hi)
+        else:
+            self.index.remove(run)
+            self._idle.remove(run)
+            run._hi = run.lo
 
     def expire(self) -> None:
         """Empties what has outlived the policy's `lifetime_s`."""
         if self._lifetime_ns >= 0:
-            while (old := self._queues[0].lowest()) is not None:
+            while (old := self._idle.queue(0).lowest()) is not None:
                 if old.time_ns + self._lifetime_ns > self.clock.now_ns:
                     return
-                self._evict(old, old.lo, old.hi, True)
+                self.evict(old, old.lo, old.hi, True)
 
     def check(self) -> None:
         """Raises AssertionError unless each block is empty or idle, as it must be when no sequence holds any."""
@@ -206,11 +212,6 @@ class BlockPool:
         assert not any(run.refs for run in runs), "blocks are still pinned"
         counted = self.empty_blocks + sum(run.blocks for run in runs)
         assert counted == self.free_blocks == self.capacity_blocks, "blocks were lost or made up"
-
-    def _queue(self, queue: int) -> RunQueue:
-        if not 0 <= queue < len(self._queues):
-            raise PolicyError(f"used queue {queue}, but `queues` is {len(self._queues)}", self._policy)
-        return self._queues[queue]
 
     def _walk(self, path: list[Lane], position: int, limit: int, table: BlockTable | None, pins: bool) -> int:
         self.expire()
@@ -241,7 +242,7 @@ class BlockPool:
             run = self._split(run, hi)
         if run.refs == 0:
             self.free_blocks -= hi - lo
-            self._unlink(run)
+            self._idle.remove(run)
         run._refs += 1
         run._hits += 1
         run._step = self.step
@@ -251,7 +252,6 @@ class BlockPool:
 
     def _split(self, run: Run, at: int) -> Run:
         """Splits a run, and returns the head. The old object stays the tail, with its children and its rank."""
-        self._changes += 1
         head = Run(run.lane, run.lo, at, run.born)
         head.inherit(run)
         self.index.move_start(run, at)
@@ -260,11 +260,7 @@ class BlockPool:
             head._head = run._head
             run._head = head
         else:
-            head._parent = run._parent
-            head._idle_children = 1
-            run._parent = head
-            if not self._leaves_only:
-                self._offer(head)
+            self._idle.add_head(head, run)
         if self._on_split is not None:
             self._on_split(head, run)
         return head
@@ -283,130 +279,25 @@ class BlockPool:
 
     def _go_idle(self, run: Run, request: int, keep: bool) -> bool:
         """Ranks a run that nobody pins any more, or evicts it. Returns whether it stays cached."""
-        self._changes += 1
         self.free_blocks += run.hi - run.lo
         run._head = None
         run._tick = self._tick
         run._time_ns = self.clock.now_ns
         run._request = request
         if not keep or (self._keep is not None and not self._keep(run)):
-            self._evict(run, run.lo, run.hi)
+            self.evict(run, run.lo, run.hi)
             return False
-        if self._rank is not None:
-            run._key = checked_rank(self._rank(run), self._policy)
-        if run._idle_children == 0 or not self._leaves_only:
-            self._offer(run)
+        self._idle.add(run)
         return True
 
-    def _offer(self, run: Run) -> None:
-        """Makes an idle run a candidate."""
-        self._queue(run.queue).push(run)
-        if self._newcomers is not None and not run._is_newcomer:
-            run._is_newcomer = True
-            self._newcomers.append(run)
-
-    def _unlink(self, run: Run) -> None:
-        """Takes a run that stops being idle out of the heap and out of its parent's count."""
-        self._changes += 1
-        if run.is_candidate:
-            self._queue(run.queue).remove(run)
-        parent = run._parent
-        if parent is not None:
-            run._parent = None
-            parent._idle_children -= 1
-            if parent._idle_children == 0 and parent.refs == 0 and not parent.is_candidate and parent.lo < parent.hi:
-                self._offer(parent)
-
     def _make_room(self, blocks: int, request: int) -> None:
-        self._taker = request
-        self._empty(blocks)
-        self._taker = NOBODY
-
-    def _restart_newcomers(self, newcomers: list[Run] | None) -> None:
-        for run in self._newcomers or []:
-            run._is_newcomer = False
-        self._newcomers = newcomers
-
-    def _empty(self, blocks: int) -> None:
-        goal = self.empty_blocks + blocks
+        goal, self._taker = self.empty_blocks + blocks, request
         if self._reclaim is None:
-            for queue in self._queues:
-                while self.empty_blocks < goal and (run := queue.lowest()) is not None:
-                    self._evict(run, max(run.lo, run.hi - (goal - self.empty_blocks)), run.hi)
-            return
-        self._reclaim(PoolEvictor(self), blocks)
+            while self.empty_blocks < goal and (run := self._idle.lowest()) is not None:
+                self.evict(run, max(run.lo, run.hi - (goal - self.empty_blocks)), run.hi)
+        else:
+            self._reclaim(PoolEvictor(self, self._idle, self._policy), blocks)
+        self._taker = NOBODY
         if self.empty_blocks != goal:
             freed = blocks + self.empty_blocks - goal
             raise PolicyError(f"reclaim was asked for {blocks} blocks and freed {freed}", self._policy)
-
-    def _evict(self, run: Run, lo: int, hi: int, expired: bool = False) -> None:
-        self._changes += 1
-        self.evictions.evicted(run, lo, hi, expired)
-        self.watch.evicted(run.lane, lo, hi, self.clock.now_ns, self._taker)
-        if run.lo < lo and hi < run.hi:
-            run = self._split(run, hi)
-        if self._on_evict is not None:
-            self._on_evict(run, lo, hi)
-        self.empty_blocks += hi - lo
-        if run.lo < lo:
-            run._hi = lo
-        elif hi < run.hi:
-            self.index.move_start(run, hi)
-        else:
-            self.index.remove(run)
-            self._unlink(run)
-            run._hi = run.lo
-
-
-class PoolEvictor(DirectEvictor):
-    """The `Evictor` that a policy's `reclaim` is given: only what the contract offers, with each request checked."""
-
-    def __init__(self, pool: BlockPool) -> None:
-        self._pool = pool
-
-    @property
-    def now_s(self) -> float:
-        return self._pool.clock.now_ns / 1e9
-
-    @property
-    def candidates(self) -> Candidates:
-        return Candidates(self._candidates())
-
-    def lowest(self, queue: int = 0) -> Run | None:
-        return self._pool._queue(queue).lowest()
-
-    def rerank(self, run: Run, rank: Any, queue: int = 0) -> None:
-        pool = self._pool
-        key, waits = checked_rank(rank, pool._policy), run.is_candidate
-        if waits:
-            pool._queue(run.queue).remove(run)
-        run._key, run._queue = key, queue
-        if waits:
-            pool._queue(queue).push(run)
-
-    def evict(self, run: Run, lo: Any, hi: Any) -> None:
-        # NumPy's integers are no `int` to compiled code.
-        self._evict(run, lo if isinstance(lo, int) else int(lo), hi if isinstance(hi, int) else int(hi))
-
-    def _candidates(self) -> list[Run]:
-        queues = self._pool._queues
-        return queues[0].heap.runs if len(queues) == 1 else [run for queue in queues for run in queue.heap.runs]
-
-    def _changes(self) -> int:
-        return self._pool._changes
-
-    def _newcomers(self) -> list[Run] | None:
-        runs = self._pool._newcomers
-        return None if runs is None else [run for run in runs if run.is_candidate]
-
-    def _forget_newcomers(self) -> None:
-        self._pool._restart_newcomers([])
-
-    def _evict(self, run: Run, lo: int, hi: int) -> None:
-        pool = self._pool
-        if not run.is_candidate:
-            raise PolicyError(f"evicted {run}, which is not one of pool.candidates", pool._policy)
-        if not run.lo <= lo < hi <= run.hi or (pool._leaves_only and hi != run.hi):
-            rule = "a tail of it, or set leaves_only = False" if pool._leaves_only else "a part of it"
-            raise PolicyError(f"evicted blocks {lo} to {hi} of {run}; evict {rule}", pool._policy)
-        pool._evict(run, lo, hi)

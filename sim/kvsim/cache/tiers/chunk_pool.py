@@ -17,11 +17,11 @@ class ChunkPool(BlockPool):
 
     def __init__(self, capacity_chunks: int, policy: Policy, clock: Clock, requests: RequestListener) -> None:
         super().__init__(capacity_chunks, policy, clock, requests)
-        self.is_lru = self._rank is None and self._reclaim is None
+        self.is_lru = self._idle.is_lru
         self.is_vllms_own = self.is_lru or isinstance(policy, TierPolicy)
         self.counts_hits = not self.is_lru or self._on_hit is not None or self._keep is not None
         if self.is_vllms_own:
-            self._leaves_only = False
+            self._idle.leaves_only = False
 
     def find(self, spans: list[Span], gaps: list[Span] | None = None) -> list[Run]:
         """The runs within these spans, split where they reach beyond. What is absent is added to `gaps`."""
@@ -62,7 +62,7 @@ class ChunkPool(BlockPool):
         for run in runs:
             if run.refs == 0:
                 self.free_blocks -= run.blocks
-                self._unlink(run)
+                self._idle.remove(run)
             run._refs += 1
 
     def let_go(self, runs: list[Run], request: int) -> None:
@@ -106,13 +106,11 @@ class ChunkPool(BlockPool):
             self._on_release(release)
 
     def _make_room(self, blocks: int, request: int) -> None:
-        """This pool changes idle runs in ways that are not counted, so a policy must look at them all again."""
-        self._changes += 1
-        self._restart_newcomers(None)
+        self._idle.lose_track()  # this pool changes idle runs in ways that are not counted
         super()._make_room(blocks, request)
 
     def _join_to_parent(self, run: Run) -> None:
-        """Makes an idle run the child of the run before it, which is then no leaf."""
+        """Looks for the run before an idle run, to be its parent."""
         lane = run.lane
         while lane.first >= run.lo:
             if lane.parent is None:
@@ -123,10 +121,7 @@ class ChunkPool(BlockPool):
         if slot == len(runs) or runs[slot].lo >= run.lo:
             return
         parent = runs[slot] if runs[slot].hi == run.lo else self._split(runs[slot], run.lo)
-        run._parent = parent
-        parent._idle_children += 1
-        if self._leaves_only and parent.is_candidate:
-            self._queue(parent.queue).remove(parent)
+        self._idle.adopt(run, parent)
 
 
 def _cut_off(run: Run) -> Run | None:
