@@ -163,6 +163,11 @@ def test_the_size_of_an_id():
         trace_of([*rows, row([4], 900)], None)
 
 
+def test_a_quoted_id_is_the_same_wherever_it_stands():
+    wide = str(2**60)  # a JavaScript writer quotes only the integers that a double cannot hold
+    assert hits(trace_of([row([1, wide]), row([1, wide, 3])])) == [0, 32]
+
+
 def test_ids_of_any_kind_stay_apart():
     ids = [2**64 - 1, 2**64 - 2, -1, 2**100, 2**100 + 1, "0x1f", "1f", "007", 7]
     assert hits(trace_of([row([id, 0]) for id in [*ids, "7"]])) == [0] * len(ids) + [16]

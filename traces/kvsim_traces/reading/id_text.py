@@ -32,7 +32,7 @@ def text_of(ids: list[Any] | bytes) -> bytes:
 
 def spelled_alike(ids: list[object]) -> list[object]:
     """Turns the id "7" into the id 7. Any other text, such as "007", stays as it is."""
-    if not ids or (not isinstance(ids[0], str) and not isinstance(ids[-1], str)):
+    if not any(isinstance(id, str) for id in ids):
         return ids
     return [int(id) if isinstance(id, str) and _is_plain_integer(id) else id for id in ids]
 
