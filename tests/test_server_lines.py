@@ -105,6 +105,15 @@ def test_sglang_flags(line, settings):
     assert_same(line, SGLANG_DEFAULTS | settings)
 
 
+@pytest.mark.parametrize(
+    ("target", "flag"), [("vllm", "--policy"), ("vllm-cpu", "--cpu-policy"), ("sglang", "--policy")]
+)
+def test_a_line_of_deploy_asks_for_its_policy_and_for_nothing_else(kvsim_cli, target, flag):
+    line = kvsim_cli("deploy", "--policy", "lfu", "--target", target).out.replace("MODEL", "Qwen/Qwen3-8B")
+    assert f"give that policy as {flag}." in kvsim_cli("compare", "--limit", "5", "--server", line).err
+    assert "Warning" not in kvsim_cli("compare", "--limit", "5", "--server", line, flag, "lfu").err
+
+
 def test_own_flags_win_and_spare_a_variable():
     got = document(server="vllm serve $MODEL -tp $TP", model="opt-125m", tensor_parallel_size=2, policy="lru,lfu")
     assert [got["config"][name] for name in ("model", "tp", "policy")] == ["opt-125m", 2, ["lru", "lfu"]]

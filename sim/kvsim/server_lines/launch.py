@@ -92,6 +92,12 @@ class Launch:
         text = f"the server's {flag.name} is ignored, and would change the results: kvsim does not model {subject}."
         self.notes.append(warning(text))
 
+    def ask_for_policy(self, name: str, variable: str) -> None:
+        """For a line of `kvsim deploy`. Its variable is not read, as it may name code, and a line runs nothing."""
+        if name not in self.given:
+            text = f"the server runs the policy that {variable} names, and LRU is simulated; give that policy as"
+            self.notes.append(warning(f"{text} {SETTINGS[name].flag}."))
+
 
 @dataclass(frozen=True)
 class Rule:

@@ -12,6 +12,8 @@ _DP_CONSERVATIVENESS = 0.3  # SGLang scales its --schedule-conservativeness by t
 def _policy(launch: Launch, flag: Flag) -> None:
     if (name := flag.read(lower_case)) in _POLICIES:
         launch.settings["policy"] = name
+    elif name == "kvsim":
+        launch.ask_for_policy("policy", "KVSIM_POLICY")
     else:
         launch.warn(flag, "this policy, and evicts by LRU")
 

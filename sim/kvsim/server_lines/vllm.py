@@ -10,6 +10,7 @@ from kvsim_base.units import GIB, abbreviated_count
 _ASSUMED_ACCEPTANCE = 0.7
 _DRAFT_METHODS = {"eagle3": "eagle3", "eagle": "eagle", "mtp": "mtp", "ngram": "ngram", "suffix": "ngram"}
 _CPU_POLICIES = {"lru": "lru", "arc": "vllm-arc"}
+_ADAPTERS = "kvsim.adapters."
 _CPU_SPEC = "CPUOffloadingSpec"
 _CPU_KEYS = {
     "blocks_per_chunk": "cpu_chunk_blocks",
@@ -59,6 +60,13 @@ def _speculation(launch: Launch, flag: Flag) -> None:
     _ignore_keys(launch, flag, set(config) - {"num_speculative_tokens", "method", "model"})
 
 
+def _scheduler(launch: Launch, flag: Flag) -> None:
+    if str(flag.value).startswith(_ADAPTERS):
+        launch.ask_for_policy("policy", "KVSIM_POLICY")
+    else:
+        launch.warn(flag, "another scheduler")
+
+
 def _connector(launch: Launch, flag: Flag) -> None:
     config = flag.table()
     extra = Flag(flag.name, config.get("kv_connector_extra_config") or {}, flag.place).table()
@@ -73,6 +81,8 @@ def _connector(launch: Launch, flag: Flag) -> None:
         launch.notes.append(Note(f"The server's {flag.name} has no cpu_bytes_to_use, so it sets no --cpu-capacity."))
     if (policy := extra.pop("eviction_policy", "lru")) in list(_CPU_POLICIES):
         launch.settings["cpu_policy"] = _CPU_POLICIES[policy]
+    elif str(extra.pop("cache_policy_module_path", "")).startswith(_ADAPTERS):
+        launch.ask_for_policy("cpu_policy", "KVSIM_CPU_POLICY")
     elif "cpu_policy" not in launch.given:
         launch.warn(Flag("eviction_policy", policy, flag.place), "that policy (see --cpu-policy)")
     if (tokens := extra.pop("block_size", None)) is not None:
@@ -145,7 +155,7 @@ _RULES = {
     "--max-num-queued-reqs": common.QUEUE_LIMIT,
     "--max-num-queued-tokens": common.QUEUE_LIMIT,
     "--enable-chunked-prefill": unmodelled("prefill without chunks", unless="true", values=0),
-    "--scheduler-cls": unmodelled("another scheduler"),
+    "--scheduler-cls": Rule(_scheduler),
     "--max-num-scheduled-tokens": unmodelled("a second token budget"),
     "--max-num-active-seqs": unmodelled("a second limit on running requests"),
     "--max-num-inflight-kv-loads": unmodelled("a limit on loads"),
