@@ -158,12 +158,37 @@ def test_the_margin_allows_for_the_measured_error():
         ({"slo": "ttft_p99_ms=20,gpus=2"}, "over the budget"),
         ({"slo": "hit_rate=10%", "max_replicas": 2}, "unlimited cache reaches only 0.00%"),
         ({"slo": "ttft_p99_ms=20", "max_replicas": 2, "capacity": "1blocks"}, "needs more memory"),
+        ({"slo": "ttft_p99_ms=20", "max_replicas": 6, "prefill_replicas": 1, "speedup": 9}, "more --prefill-replicas"),
+        ({"slo": "requests_per_s=30", "max_replicas": 4}, "The trace brings only 25.42 requests a second"),
+        ({"slo": "transfer_p99_ms=30", "max_replicas": 2}, "does not give that figure"),
     ],
 )
 def test_no_plan_names_the_nearest_miss_and_its_cause(setup, cause):
     found = kvsim.plan(trace_of(STEADY), **setup, **SERIAL).to_dict()
     assert found["best"] is None
     assert cause in found["nearest_miss"]["cause"]
+
+
+def test_requests_that_may_be_unservable_are_not_blamed_for_a_miss():
+    trace = trace_of([*STEADY, row(list(range(100, 150)), at=3000)])
+    found = kvsim.plan(trace, slo="ttft_p99_ms=20,unservable=1", capacity="9blocks", max_replicas=2, **SERIAL)
+    assert "raise --max-replicas" in found.answer
+
+
+def test_without_a_plan_the_front_shows_where_more_replicas_stop_helping(large_grid_rules):
+    found = kvsim.plan(trace_of(STEADY), slo="ttft_p99_ms=5", **SERIAL)
+    assert list(found.front["replicas"]) == [1, 2, 4]
+    assert found.to_dict()["nearest_miss"]["replicas"] == 4
+
+
+def test_a_router_that_fails_on_larger_fleets_is_named_once():
+    class Astray(kvsim.Router):
+        def route(self, request, replicas):
+            return 0 if len(replicas) < 3 else 99
+
+    found = kvsim.plan(trace_of(STEADY), slo="ttft_p99_ms=20", router=Astray, max_replicas=6, jobs=1, **SERIAL)
+    assert [one["replicas"] for one in found.to_dict()["results"] if "error" in one] == [3]
+    assert "the largest fleet failed" in found.answer
 
 
 def test_an_impossible_setup_is_left_out_aloud():

@@ -37,7 +37,7 @@ class CheapestSearch:
         self._try_the_rest(spare_requests)
         self._trials.finish(self._neighbours())
         if self.best is None and (nearest := nearest_miss(self._trials, self.candidates)):
-            self._trials.finish([self.half_of(nearest)])  # to tell whether more replicas help
+            self._trials.finish(self._halvings(self.setup_of(nearest)))  # to show how far more replicas help
         while (best := self.best) and (smaller := self.next_smaller(best)) and smaller.result is None:
             self._trials.finish([smaller])  # whatever was skipped, one replica fewer is seen to miss
         self.progress = 1
@@ -91,6 +91,13 @@ class CheapestSearch:
             return list(map(self.largest_in_budget, self.setups))
         sizes = [multiple * best.settings.replicas for multiple in _NEIGHBOURS]
         return [min(self.setup_of(best), key=lambda one: abs(one.settings.replicas - size)) for size in sizes]
+
+    def _halvings(self, setup: list[Candidate]) -> list[Candidate]:
+        """Lists the largest fleet in the budget, half of that, and so on down to the smallest."""
+        sizes = [self.largest_in_budget(setup)]
+        while sizes[-1] is not setup[0]:
+            sizes.append(self.half_of(sizes[-1]))
+        return sizes
 
     def _promising(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Keeps those that the budget allows, and that cost no more than the best so far."""

@@ -76,8 +76,10 @@ class PlanFindings:
         return [one for search in self._searches.values() for one in search.candidates]
 
     def _failures(self) -> dict[str, Candidate]:
-        """Returns a deployment for each error that a simulation ended with."""
-        return {one.result.error: one for one in self._all() if one.result and one.result.error}
+        """Returns a deployment for each error. Of a setup only the smallest counts, as an error may name the size."""
+        setups = (setup for search in self._searches.values() for setup in search.setups)
+        failed = ([(one.result.error, one) for one in setup if one.result and one.result.error] for setup in setups)
+        return dict(of_setup[0] for of_setup in failed if of_setup)
 
     def _shown(self, nearest: Candidate | None, front: list[Candidate]) -> list[Candidate]:
         """Chooses the rows of the table, from the cheapest up."""
@@ -92,7 +94,7 @@ class PlanFindings:
         return {name: plain[name] for name in (*ALWAYS_NAMED, *self._varied)} | candidate.row
 
     def _explained(self, nearest: Candidate) -> Document:
-        return self._row(nearest) | {"cause": cause_of_miss(self._slo, self.search_of(nearest), nearest)}
+        return self._row(nearest) | {"cause": cause_of_miss(self._trials, self.search_of(nearest), nearest)}
 
     def _front(self, metric: str) -> list[Candidate]:
         """Lists the simulated deployments that none as cheap beats in this figure, from the cheapest up."""

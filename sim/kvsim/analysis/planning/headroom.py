@@ -15,15 +15,14 @@ from kvsim.results.text.captions import Document
 
 def highest_loads(trials: Trials, candidates: Sequence[Candidate]) -> list[Document | None]:
     """Finds the fastest arrivals at which each meets the targets. None stands for no such limit."""
-    trace = trials.trace
-    if not trace.duration_s or any(one.settings.mode != "serving" or one.settings.sessions for one in candidates):
+    if not all(trials.offered_requests_per_s(one.settings) for one in candidates):
         return [None] * len(candidates)
     searches = [highest_speedup(one.settings, stride=1.1, passes_as_it_is=True) for one in candidates]
     return [
         {
             "speedup": speedup,
             "times_the_traffic": speedup / one.settings.speedup,
-            "requests_per_s": speedup * len(trace) / trace.duration_s,
+            "requests_per_s": trials.offered_requests_per_s(one.settings.changed(speedup=speedup)),
         }
         if speedup < math.inf
         else None

@@ -68,6 +68,12 @@ class Trials:
             one.result, one.row = result, {} if result.error else self.goals.row(self.trace, result)
             one.meets = bool(one.row) and not (slo or self.slo).missed(one.row)
 
+    def offered_requests_per_s(self, settings: Settings) -> float | None:
+        """The rate at which the requests arrive. There is none if they come at once, or as the fleet takes them."""
+        if settings.mode != "serving" or settings.sessions or not self.trace.duration_s:
+            return None
+        return settings.speedup * len(self.trace) / self.trace.duration_s
+
     def _run(self, sweep: Sweep, points: list[Point], requests: int) -> list[Result | Impossible]:
         self.simulated_requests += requests * len(points)
         self._on_round()
