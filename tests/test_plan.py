@@ -11,6 +11,7 @@ import kvsim
 from helpers import random_rows, random_scheduler, row, seeds, trace_of, write_rows
 from kvsim.analysis.planning import cheapest, planner, screening
 from kvsim.results.goals.slo import read_slo
+from kvsim_base.files import cache_folder
 
 SERIAL = {"step_ms": 10, "max_num_seqs": 1, "async_scheduling": False}
 # 25 requests a second of 100 ms each: three replicas never queue, and two cannot keep up.
@@ -147,6 +148,43 @@ def test_the_margin_allows_for_the_measured_error():
     assert (tight["best"]["replicas"], tight["margin"]["is_measured"]) == (2, True)
     assert tight["margin"]["replicas"] != 2
     assert loose["margin"]["replicas"] == 2
+
+
+def test_the_margin_gets_no_throughput_from_its_faster_trace():
+    """These requests come all at once, so a fleet's throughput is its speed."""
+    trace, setup = trace_of([row([index], out=10, at=0) for index in range(24)]), {"max_num_seqs": 1}
+    (two,) = kvsim.compare(trace, "lru", replicas=2, **setup).to_dict()["results"]
+    slo = {"requests_per_s": 0.99 * two["requests_per_s"], "tpot_mean_ms": 1000}
+    found = kvsim.plan(trace, slo=slo, max_replicas=4, **setup).to_dict()
+    assert (found["best"]["replicas"], found["margin"]["replicas"]) == (2, 3)
+
+
+def test_the_answer_says_if_the_cheapest_fleet_is_overloaded():
+    assert "overloaded" in kvsim.plan(trace_of(STEADY), slo="tpot_mean_ms=20", max_replicas=3, **SERIAL).answer
+    assert "overloaded" not in kvsim.plan(trace_of(STEADY), slo="ttft_p99_ms=20", max_replicas=3, **SERIAL).answer
+
+
+@pytest.mark.parametrize(("shared", "whose"), [(False, "for each replica"), (True, "shared by all")])
+def test_the_answer_says_whose_the_host_memory_is(shared, whose):
+    tier = {"cpu_capacity": "1GiB", "cpu_shared": shared}
+    found = kvsim.plan(trace_of(STEADY), slo="ttft_p99_ms=20", replicas=4, **tier, **SERIAL)
+    assert f"1GiB of host memory {whose}" in found.answer
+
+
+def test_attainment_without_a_limit_on_a_time_is_warned_of():
+    for slo, is_warned in (("slo_attainment=90%", True), ("slo_attainment=90%,ttft_p50_ms=20", False)):
+        notes = kvsim.plan(trace_of(STEADY), slo=slo, max_replicas=1, **SERIAL).notes
+        assert ("counts every served request" in str(notes)) == is_warned
+
+
+@pytest.mark.parametrize("flags", [("--save-baseline", "base.json"), ("--policy", "broken.py:Broken")])
+def test_a_plan_that_ends_in_an_error_leaves_nothing_to_resume(flags, kvsim_cli, tmp_path):
+    write_rows(tmp_path / "t.jsonl", STEADY)
+    (tmp_path / "broken.py").write_text("import kvsim\nclass Broken(kvsim.Policy):\n    def rank(self, run): 1 / 0\n")
+    asked = "--trace-block-size", 16, "--capacity", "9blocks", "--slo", "ttft_p99_ms=0", "--max-replicas", 2
+    ended = kvsim_cli("plan", "t.jsonl", *asked, *flags)
+    assert (ended.code, list(cache_folder().rglob("*.npz"))) == (2, [])
+    assert "not written" in ended.err or "ZeroDivisionError" in ended.err
 
 
 @pytest.mark.parametrize(

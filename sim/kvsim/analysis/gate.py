@@ -16,7 +16,7 @@ from kvsim.results.gate.limits import Limits
 from kvsim.results.gate.provenance import changes_between, provenance_of
 from kvsim.results.goals.figures import TIME
 from kvsim.results.goals.goals import GOAL_OPTIONS, Goals
-from kvsim.results.goals.slo import Slo
+from kvsim.results.goals.slo import OF_THE_TARGETS, Slo
 from kvsim.results.study import Study
 from kvsim.sweep import Sweep
 from kvsim_base.errors import InputError
@@ -24,8 +24,6 @@ from kvsim_base.options import build
 from kvsim_traces.load import load_trace
 from kvsim_traces.trace import Trace
 from kvsim_traces.workloads import generate
-
-_OF_THE_TARGETS = "goodput_requests_per_s", "slo_attainment"
 
 
 class Rerun:
@@ -80,7 +78,7 @@ class Rerun:
     def _replace_targets(self, given: object) -> None:
         stored, self._goals = self._goals, dataclasses.replace(self._goals, slo=_read_slo(given))
         if _caps_on_times(stored) != _caps_on_times(self._goals):  # then other requests count as good
-            self._before = [{key: row[key] for key in row if key not in _OF_THE_TARGETS} for row in self._before]
+            self._before = [{key: row[key] for key in row if key not in OF_THE_TARGETS} for row in self._before]
 
     def _refuse_metrics_not_stored(self) -> None:
         """A rule on such a metric could never fail."""
@@ -92,7 +90,7 @@ class Rerun:
     def _why_it_lacks(self, metric: str) -> str:
         if all(settings.mode == "sequential" for settings in self._grid) and TIME.fullmatch(metric):
             return f"it has no {metric}, as sequential mode has no times; save it again with --mode serving"
-        if metric in _OF_THE_TARGETS:
+        if metric in OF_THE_TARGETS:
             return f"it has no {metric} for these targets; store them first, with --slo and --update"
         if metric in STORED_TIMES:
             return f"it is too old to have {metric}; store that first, with --update"

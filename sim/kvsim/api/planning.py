@@ -15,7 +15,7 @@ from kvsim.results.plan_study import PlanStudy
 from kvsim.results.study import Study
 from kvsim.results.text.command import values_in
 from kvsim.results.text.planning import plan_lines
-from kvsim.sweep import Sweep, resumable
+from kvsim.sweep import Sweep, forget_simulations, resumable
 from kvsim_base.errors import InputError
 from kvsim_base.options import build, options_of, under_own_names
 
@@ -72,6 +72,7 @@ class Plan(Comparison):
         """Stores the best deployment and its targets for `check`."""
         study = self._study
         if not isinstance(study, PlanStudy) or study.chosen is None:
+            forget_simulations()
             raise InputError(f"{path}: not written, as no deployment meets the targets")
         Comparison(Study(study.whole_trace, [study.chosen], goals=study.goals), inputs=self._inputs).save_baseline(path)
 

@@ -28,4 +28,4 @@ class PlanStudy(Study):
         """A plan shows fleets that are too small on purpose, so only its choice matters."""
         if not (self.chosen and self.chosen.is_overloaded):
             return []
-        return [overloaded("the best fleet is", "A longer trace would miss these targets; tighten them.")]
+        return [overloaded("the best fleet is", "Set a target on ttft_p99_ms that rules this out.")]

@@ -64,7 +64,8 @@ class Journal:
                     self._files.append(path)
 
     def forget(self) -> None:
-        """Removes the entries that were written or read."""
+        """Removes the entries that were written or read, and drops the results that were not written yet."""
+        self._unwritten.clear()
         with contextlib.suppress(OSError):
             for path in self._files:
                 path.unlink(missing_ok=True)
@@ -102,6 +103,12 @@ def resumable() -> Iterator[Journal]:
     finally:
         _open_journal.reset(token)
     journal.forget()
+
+
+def forget_simulations() -> None:
+    """For work that has finished, and ends in an error that another try would only repeat."""
+    if journal := _open_journal.get():
+        journal.forget()
 
 
 def _write(path: Path, result: Result, outcome: Outcome) -> None:

@@ -11,6 +11,7 @@ from kvsim.results.plan_study import PlanStudy
 from kvsim.results.text.captions import Document
 from kvsim.results.text.command import Values, command_line, values_in, without_defaults
 from kvsim.results.text.planning import ALWAYS_NAMED
+from kvsim.sweep import forget_simulations
 from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 
@@ -49,6 +50,7 @@ class PlanFindings:
 
     def study(self, notes: list[Note]) -> PlanStudy:
         if not self._finished:
+            forget_simulations()
             raise InputError(next(iter(self._failures())))
         best, nearest = self.best, None if self.best else nearest_miss(self._trials, self._finished)
         latency = next((target.metric for target in self._slo.targets if target.time), self._slo.targets[0].metric)

@@ -57,6 +57,14 @@ def more_is_better(metric: str) -> bool:
     return metric in _MORE_IS_BETTER
 
 
+def is_time(metric: str) -> bool:
+    return metric.endswith("_ms") or _is_in_seconds(metric)
+
+
+def is_throughput(metric: str) -> bool:
+    return metric.endswith(("_per_s", "_per_hour")) and more_is_better(metric)
+
+
 def is_share(metric: str) -> bool:
     """Tells whether it lies between 0 and 1."""
     return metric.endswith(("_rate", "_use", "_attainment"))

@@ -7,7 +7,7 @@ from typing import Any
 from kvsim.config.settings import Settings
 from kvsim.results.goals.figures import TIME, implied_figures
 from kvsim.results.goals.prices import Prices, read_prices, tier_gib
-from kvsim.results.goals.slo import Slo, read_slo
+from kvsim.results.goals.slo import OF_THE_TARGETS, Slo, read_slo
 from kvsim.simulation.metrics import first_counted
 from kvsim.simulation.result import Result
 from kvsim.simulation.scenario import Scenario
@@ -76,6 +76,10 @@ class Goals:
         for target in self.slo.targets if self.slo and results else ():
             if all(row.get(target.metric) is None for row in rows):
                 notes.append(warning(f"no row has a {target.metric}, so none meets that target."))
+        if self.slo and results and not any(target.time for target in self.slo.targets):
+            for metric in (target.metric for target in self.slo.targets if target.metric in OF_THE_TARGETS):
+                text = f"{metric} counts every served request, as no target limits a time; add one to --slo."
+                notes.append(warning(text))
         return notes
 
 

@@ -12,6 +12,8 @@ from kvsim.results.goals.figures import TIME, is_share, metric_name, more_is_bet
 from kvsim.simulation.times import Times
 from kvsim_base.errors import brief
 
+OF_THE_TARGETS = "goodput_requests_per_s", "slo_attainment"
+"""The figures that depend on the limits on times."""
 _TARGET = re.compile(r"([^<>=]+)(<=?|>=?|=)\s*([^%]*)(%?)")
 
 

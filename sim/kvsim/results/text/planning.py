@@ -23,6 +23,7 @@ def plan_lines(document: Document) -> list[str]:
     figures = ", ".join(f"{metric_title(metric)} {format_metric(metric, best[metric])}" for metric in metrics)
     return [
         f"The cheapest fleet that meets the targets is {_deployment(best, document)}.",
+        *_overload(best),
         f"It reaches {figures}.{_load(document['max_load'])}",
         *_margin(document),
         *_savings(document),
@@ -40,7 +41,10 @@ def _deployment(row: Document, document: Document) -> str:
         groups.insert(0, _group(prefills, "prefill ", prefill_ranks, row["gpu"]))
     parts = [" and ".join(groups), f"policy {row['policy']}"]
     parts += [f"router {row['router']}"] if (prefills or row["replicas"]) * row["dp"] > 1 else []
-    parts += [f"{row['cpu_capacity']} of host memory"] if row["cpu_capacity"] else []
+    if row["cpu_capacity"]:
+        is_shared = row.get("cpu_shared") if "cpu_shared" in row else "cpu_shared" in searched
+        whose = "shared by all" if is_shared else f"for each {'prefill ' if prefills else ''}replica"
+        parts.append(f"{row['cpu_capacity']} of host memory {whose}")
     others = [name for name, values in searched.items() if len(values) > 1 and name not in ALWAYS_NAMED]
     parts += [f"{name.replace('_', ' ')} {'none' if row[name] is None else row[name]}" for name in others]
     return f"{_cost(row)}: {', '.join(parts)}"
@@ -53,6 +57,14 @@ def _group(replicas: int, kind: str, gpus_each: int, gpu: str) -> str:
 def _cost(row: Document) -> str:
     gpus = format_cost(row["gpus"], is_money=False)
     return f"{gpus} at {format_cost(row['cost_per_hour'], is_money=True)}" if "cost_per_hour" in row else gpus
+
+
+def _overload(best: Document) -> list[str]:
+    """Targets can be met while the queue grows, as one on the time per token alone is."""
+    if not best.get("overloaded"):
+        return []
+    ttft = format_metric("ttft_p99_ms", best["ttft_p99_ms"])
+    return [f"But it is overloaded, with a TTFT p99 of {ttft}. For a fleet that keeps up, set a lower ttft_p99_ms."]
 
 
 def _load(load: Document | None) -> str:
