@@ -153,3 +153,10 @@ def test_a_setup_without_a_tier_or_a_fleet_meets_the_targets_on_them():
     trace, slo = trace_of([row([1, 2]), row([1, 3])]), "gpu_hit_tokens=16,swap_in_bytes=0,replica_imbalance=1.5"
     found = rows_of(trace, mode="sequential", cpu_capacity=["none", "1GiB"], slo=slo)
     assert [one["slo_missed"] for one in found] == [[], []]
+
+
+def test_a_load_that_the_network_never_carries_blames_the_network():
+    burst = trace_of([row([index, 100 + index], out=3, at=0) for index in range(40)])
+    slow = {"prefill_replicas": 1, "network_gb_per_s": 0.001, "jobs": 1}
+    with pytest.raises(kvsim.InputError, match="raise --network-gb-per-s"):
+        kvsim.compare(burst, "lru", load=0.7, **slow)

@@ -7,6 +7,7 @@ from kvsim.analysis.bisection import fewest_replicas, highest_speedup, side_by_s
 from kvsim.analysis.points import Point, resolve, run_points
 from kvsim.config.settings import Settings
 from kvsim.results.study import Study
+from kvsim.simulation.advice import bottleneck_note
 from kvsim.simulation.overload import COMFORTABLE_LOAD
 from kvsim.simulation.result import Impossible, Result
 from kvsim.simulation.scenario import Scenario
@@ -15,8 +16,9 @@ from kvsim_base.errors import InputError
 from kvsim_base.notes import Note
 
 _FLEETS = range(2, 257)
+_NEVER_KEEPS_UP = "--load finds no rate at which this setup keeps up, as too many requests arrive at once"
 _NO_HIGHEST_RATE = {
-    0: "--load finds no rate at which this setup keeps up, as too many requests arrive at once; raise --replicas",
+    0: f"{_NEVER_KEEPS_UP}; raise --replicas",
     math.inf: "--load finds no rate at which so few requests overload this setup; give a --speedup instead",
 }
 
@@ -62,18 +64,21 @@ def on_a_fleet_that_fits(sweep: Sweep, study: Study) -> Study | None:
 
 
 def _highest_speedups(sweep: Sweep, references: dict[str, Settings]) -> tuple[dict[str, float], dict[str, str]]:
-    """Returns the highest speedup of each setup, and the first error of those whose simulations fail."""
+    """Returns the highest speedup of each setup, and what to say of one that has none, if a simulation told more."""
     errors: dict[str, str] = {}
+    bottlenecks: dict[str, str] = {}  # of a fleet with two groups, at the last rate that overloaded it
 
     def keep_up(tried: list[Settings]) -> list[bool]:
         rows = run_points(sweep, list(map(resolve, tried)), "Finding the highest rate")
         for row in rows:
             if row.error:
                 errors.setdefault(_key(row.settings), row.error)
+            elif isinstance(row, Result) and row.is_overloaded and row.scenario.groups:
+                bottlenecks[_key(row.settings)] = f"{_NEVER_KEEPS_UP}. {bottleneck_note(row.requests).text}"
         return list(map(_keeps_up, rows))
 
     found = side_by_side(keep_up, [highest_speedup(settings, stride=3) for settings in references.values()])
-    return dict(zip(references, found, strict=True)), errors
+    return dict(zip(references, found, strict=True)), bottlenecks | errors
 
 
 def _has_load(settings: Settings) -> bool:
