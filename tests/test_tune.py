@@ -55,6 +55,7 @@ class Mine(kvsim.Policy):
     ("flags", "words"),
     [
         ("--policy lru", "nothing to search"),
+        ("--policy ttl:seconds=1..8,lru-k:k=1..3", "one policy at a time"),
         ("--policy ttl:seconds=8..1", "the lower first"),
         ("--policy ttl:seconds=-5..1", "0 or more"),
         ("--policy ttl:second=1..8", "has no option"),

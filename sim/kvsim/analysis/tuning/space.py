@@ -21,6 +21,8 @@ class Space:
         self._choices = {key: value.split("|") for key, value in given.items() if "|" in value}
         self._free = self._ranges | self._choices
         self._fixed = {key: value for key, value in given.items() if key not in self._free}
+        if any("," in end for ends in self._ranges.values() for end in ends):
+            raise InputError(f"--policy {brief(text)}: tune one policy at a time, and part its options with colons")
         if not self._free:
             raise InputError(
                 f"--policy {brief(text)} has nothing to search; give an option a range or choices, as in "
