@@ -165,6 +165,10 @@ def test_errors(kvsim_cli, tmp_path, line, message):
     assert (done.code, message in " ".join(done.err.split()), "s3cret" in done.err) == (2, True, False)
 
 
+def test_a_line_without_quotes_is_told_so(kvsim_cli):
+    assert "launch line in quotes" in kvsim_cli("compare", "--server", *QWEN.split()).err
+
+
 def test_files_are_found_beside_the_experiment_and_never_overwritten(kvsim_cli, tmp_path):
     (folder := tmp_path / "deploy").mkdir()
     (folder / "e.toml").write_text('server = "s.sh"\nlimit = 9\nkv-cache-dtype = "fp8"')

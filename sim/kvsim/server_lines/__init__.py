@@ -16,6 +16,7 @@ from kvsim_base.options import text
 from kvsim_base.sources import open_source
 
 _DIALECTS = VLLM, SGLANG
+_FIRST_WORDS = "vllm", "sglang", "python", "python3", "docker"
 _ONLY_MENTION = "echo", "printf", "pkill", "pgrep", "grep"
 _ENGINE_VARIABLE = re.compile(r"(?:--env=)?((?:VLLM|SGLANG)_[A-Z0-9_]+)=")
 
@@ -26,6 +27,8 @@ def read_server(server: object, given: Mapping[str, object]) -> Launch:
         raise InputError('--server takes one launch line, such as "vllm serve MODEL", or the path of a script')
     script, name, launch = text(server).removeprefix("\ufeff"), "--server", Launch(given)
     is_file = isinstance(server, os.PathLike) or os.path.isfile(script) or not re.search(r"[\s=]", script)
+    if script in _FIRST_WORDS and not os.path.isfile(script):
+        raise InputError(f'--server {script}: put the whole launch line in quotes, as in --server "vllm serve MODEL"')
     if is_file:
         source = open_source(script)
         launch.files.append(script)
