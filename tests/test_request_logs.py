@@ -371,3 +371,10 @@ def test_an_unknown_field_of_sglangs_request_is_named(read):
 def test_a_span_that_was_exported_twice_counts_once(read):
     span = {"trace_id": "t", "span_id": "a", "start_time": 5, "attributes": {"gen_ai.usage.input_tokens": 40}}
     assert len(read([span, span, span | {"span_id": "b"}])) == 2
+
+
+def test_a_models_folder_without_its_tokenizer_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gemma2"}')
+    (tmp_path / "log.jsonl").write_text('{"prompt": "Every word would be unknown."}')
+    with pytest.raises(kvsim.InputError, match="holds its tokenizer's files"):
+        kvsim.load_trace(tmp_path / "log.jsonl", tokenizer=str(tmp_path))

@@ -13,6 +13,7 @@ from kvsim_traces.text.stand_ins import FIRST_STAND_IN, MARK, StandIns
 
 _MOST_REMEMBERED_CHARS = 1 << 25
 _SLICE_CHARS = 1 << 20
+_MEND = "give a model's name, or a folder that holds its tokenizer's files"
 
 
 class Tokenizer:
@@ -29,7 +30,9 @@ class Tokenizer:
             self.library: Any = AutoTokenizer.from_pretrained(name)
         except Exception as error:  # the library raises many kinds
             cause = str(error).strip().partition("\n")[0][:200]
-            raise InputError(f"--tokenizer {name}: cannot be loaded ({cause}); give a model's name or folder") from None
+            raise InputError(f"--tokenizer {name}: cannot be loaded ({cause}); {_MEND}") from None
+        if len(self.library) <= len(self.library.added_tokens_decoder):  # what the library makes of a lone config.json
+            raise InputError(f"--tokenizer {name}: has no vocabulary; {_MEND}")
         self.name = name
         self._stand_ins = stand_ins
         self._cuts = _cuts_of(self.library)
