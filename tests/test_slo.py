@@ -133,6 +133,23 @@ def test_a_first_run_shows_a_fleet_that_fits_and_the_command_that_mends_it(kvsim
     assert [one["overloaded"] for one in asked_for] == ["True"] * 2
 
 
+@pytest.mark.parametrize("command", ["curve --mode serving --target 0.5 --policy lru", "explain --limit 100"])
+def test_the_command_that_mends_an_overload_runs_as_it_stands(kvsim_cli, tmp_path, command):
+    rows = [row([index % 20, *range(20, 20 + index % 4)], out=10, at=40 * index) for index in range(120)]
+    write_rows(tmp_path / "trace.jsonl", rows)
+    first = kvsim_cli(*command.split(), "trace.jsonl", "--trace-block-size", 16, *SERIAL_FLAGS)
+    mended = kvsim_cli(*shlex.split(re.search("run `kvsim (.*?)`", first.err)[1]))
+    assert (mended.code, "overloaded" in mended.err) == (0, False)
+
+
+def test_a_policy_that_overloads_at_a_comfortable_load_is_told_a_lower_one():
+    """A step computes one block. LRU finds seven of each prompt's eight, and a policy that forgets at once none."""
+    trace = trace_of([row([*range(7), 7 + index], at=40 * index) for index in range(120)])
+    found = kvsim.compare(trace, "lru,ttl:seconds=0", load=0.7, max_num_batched_tokens=16, **SERIAL)
+    assert list(found.summary["overloaded"]) == [False, True]
+    assert "--load 0.35 " in found.notes[-1]
+
+
 def test_a_chosen_fleet_is_shown_alone():
     trace = trace_of(steady(120, 40))
     assert "4 replicas" in kvsim.compare(trace, "lru", **SERIAL)._repr_html_()

@@ -26,7 +26,7 @@ def conclude(study: Study, sweep: Sweep) -> Conclusions:
 
 
 def _explanation(study: Study, result: Result | None) -> tuple[Document | None, str]:
-    return (diagnose(study.trace, result).document(), name_of(study, result)) if result else (None, "")
+    return (diagnose(study.whole_trace, result).document(), name_of(study, result)) if result else (None, "")
 
 
 def _curves(study: Study, findings: Findings, sweep: Sweep) -> Study:

@@ -60,8 +60,9 @@ class Explanation:
         import pandas as pd
 
         found = self._diagnosis
-        known = {"prompt_tokens": found.trace.prompt_tokens, "hit_tokens": found.result.requests["hit_tokens"]}
-        return pd.DataFrame({"request": range(len(found.trace)), **known, **found.missed_tokens})
+        trace = found.trace.head(found.result.settings.limit)
+        known = {"prompt_tokens": trace.prompt_tokens, "hit_tokens": found.result.requests["hit_tokens"]}
+        return pd.DataFrame({"request": range(len(trace)), **known, **found.missed_tokens})
 
     @property
     def notes(self) -> list[str]:

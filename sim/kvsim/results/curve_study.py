@@ -9,6 +9,7 @@ class CurveStudy(Study):
     """Adds the capacity that each policy needs for a `target`, a share of the ceiling."""
 
     command_name = "curve"
+    replaced_by_load = "speedup", "target"
     target: float | None = None
     sizing: tuple[Document, ...] = ()
 

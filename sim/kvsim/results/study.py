@@ -1,5 +1,6 @@
 """The results of one sweep, and what tells its rows apart. Tables, plots, reports and baselines all start here."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ class Study:
     """Holds a row for each point of a grid, whether it ran, failed or was impossible."""
 
     command_name = "compare"
+    replaced_by_load: tuple[str, ...] = ("speedup",)
+    """The flags that do not go with `--load`."""
 
     def __init__(
         self,
@@ -105,7 +108,7 @@ class Study:
         """Returns the command line that gives this study, with these flags too."""
         flags = self._flags() | ({"by": self.split["by"]} if self.split else {})
         if "load" in flags | more:
-            flags.pop("speedup", None)  # it follows from the load
+            flags = {name: values for name, values in flags.items() if name not in self.replaced_by_load}
         return command_line(self.command_name, self.whole_trace, flags, self.goals.plain() | more)
 
     def document(self) -> Document:
@@ -137,7 +140,9 @@ class Study:
         fleet = "`kvsim plan --slo TARGETS` finds the fleet that this traffic needs."
         if not self.trace.duration_s:
             return [overloaded(which, f"They all arrive at once, so raise --replicas. {fleet}")]
-        slower = self.command(load=COMFORTABLE_LOAD).replace("\n", " && ")
+        too_high = min((one.settings.load or math.inf for one in self.succeeded if one.is_overloaded), default=math.inf)
+        load = COMFORTABLE_LOAD if too_high > COMFORTABLE_LOAD else too_high / 2
+        slower = self.command(load=load).replace("\n", " && ")
         return [overloaded(which, f"To compare at a rate that the setup sustains, run `{slower}`. {fleet}")]
 
     def _identity(self, point: Result | Impossible) -> Document:

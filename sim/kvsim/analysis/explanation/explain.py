@@ -18,22 +18,22 @@ from kvsim_traces.trace import Trace
 
 
 def simulate_and_diagnose(
-    trace: Trace, settings: Settings, request: int | None, shows_progress: bool, notes: Iterable[Note]
+    whole: Trace, settings: Settings, request: int | None, shows_progress: bool, notes: Iterable[Note]
 ) -> Diagnosis:
-    trace = trace.head(settings.limit)
+    trace = whole.head(settings.limit)
     if request is not None and request >= len(trace):
         raise InputError(f"--request {request}: requests count from 0 in order of arrival; give 0 to {len(trace) - 1}")
     with ProgressMeter("Simulating", shows_progress) as meter:
         result = Runner(trace, request).attempt(settings, lambda done: meter.update(done / len(trace)))
     if isinstance(result, Failure):
         raise InputError(result.message)
-    return diagnose(trace, result, request, notes)
+    return diagnose(whole, result, request, notes)
 
 
-def diagnose(trace: Trace, result: Result, request: int | None = None, notes: Iterable[Note] = ()) -> Diagnosis:
-    trace = trace.head(result.settings.limit)
+def diagnose(whole: Trace, result: Result, request: int | None = None, notes: Iterable[Note] = ()) -> Diagnosis:
+    trace = whole.head(result.settings.limit)
     with gc_paused():
         missed, breaks = missed_tokens(trace, result), find_breaks(trace, result.scenario.memory.block_size)
     counted = slice(first_counted(len(trace), result.settings.warmup), None)
     one = None if request is None else describe_request(trace, result, missed, request)
-    return Diagnosis(trace, result, missed, counted, breaks, one, list(notes))
+    return Diagnosis(whole, result, missed, counted, breaks, one, list(notes))

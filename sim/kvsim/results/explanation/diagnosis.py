@@ -21,6 +21,7 @@ _FOR_LENGTHS_ALONE = (
 @dataclass(frozen=True)
 class Diagnosis:
     trace: Trace
+    """All of it, also where the simulation had a limit."""
     result: Result
     missed_tokens: dict[str, Column]
     """By cause, for each request."""
